@@ -1,0 +1,3 @@
+//! The `hushsum` command.
+
+fn main() {}

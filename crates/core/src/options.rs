@@ -1,0 +1,131 @@
+//! What users choose.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+use crate::InputError;
+
+/// Gives an enum the kebab-case names that the command line, files and reports share.
+macro_rules! named {
+    ($($item:item)*) => {$(
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Display, EnumString, IntoStaticStr, VariantArray)]
+        #[serde(rename_all = "kebab-case")]
+        #[strum(serialize_all = "kebab-case")]
+        $item
+    )*};
+}
+
+named! {
+    /// What to compute from the parties' updates, in each coordinate.
+    pub enum Rule {
+        /// The weighted sum, through a server.
+        Sum,
+        /// The weighted mean, through a server.
+        Mean,
+        /// The median: the upper one, if the number of parties is even.
+        Median,
+        /// The value of rank `floor(q * parties) + 1`.
+        Quantile,
+        /// 1 where at least half of the values are positive, and -1 elsewhere.
+        Sign,
+        /// The mean of values that are proved to lie in a range.
+        BoundedMean,
+    }
+
+    /// What the server of a sum may do.
+    #[derive(Default, PartialOrd, Ord)]
+    pub enum Threat {
+        /// It follows the protocol, and learns what it can.
+        Curious,
+        /// It relays the clients' keys honestly, and may do anything after that. No identities need
+        /// to be set up in advance.
+        HonestKeys,
+        /// It may do anything.
+        #[default]
+        Malicious,
+    }
+
+    /// Where the seed comes from that seats the parties in committees or on the ring.
+    #[derive(Default)]
+    pub enum Seed {
+        /// The hash of the roster. The last party to pick its key can grind it, so groups are larger.
+        #[default]
+        Roster,
+        /// A drand round that was named before it was published.
+        Beacon,
+    }
+
+    /// What a party's exit does to a search that has begun.
+    #[derive(Default)]
+    pub enum OnExit {
+        /// The search goes on. Counts from before and after reveal about one bit of each of that
+        /// party's values.
+        #[default]
+        Continue,
+        /// The aggregation fails, and names the party.
+        Fail,
+    }
+}
+
+impl Rule {
+    /// Whether the rule is a masked sum through a server; the others run on committees.
+    pub fn has_server(self) -> bool {
+        matches!(self, Self::Sum | Self::Mean)
+    }
+}
+
+/// The public settings of an aggregation. Every default is safe, and needs no tuning.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Options {
+    /// How many parties may cheat or collude: by default `(n - 1) / 3` for the sum, and
+    /// `(n - 1) / 4`, at least 1, for committees.
+    pub faulty: Option<usize>,
+    /// Sum: how many clients may vanish; by default as many as the complete graph survives.
+    pub dropouts: Option<usize>,
+    /// Sum: what the server may do.
+    pub threat: Option<Threat>,
+    /// Sum: the largest weight that a client may have.
+    pub max_weight: Option<u64>,
+    /// Bits to a value in the compact encoding and the bounded mean, or steps of a search.
+    pub bits: Option<u32>,
+    /// Values lie in `(-range, range]`.
+    pub range: Option<f64>,
+    /// Clamps values outside the range instead of refusing them.
+    pub clip: bool,
+    /// The quantile.
+    pub q: Option<f64>,
+    /// The kind of seed to size committees and the ring for.
+    pub seed: Seed,
+    /// Committees: what a party's exit in mid-search does.
+    pub on_exit: Option<OnExit>,
+}
+
+impl Options {
+    /// Refuses options that `rule` would ignore, and a range that no rule can use.
+    pub(crate) fn check(&self, rule: Rule) -> Result<(), InputError> {
+        let (sum, sign) = (rule.has_server(), rule == Rule::Sign);
+        let misplaced = [
+            ("dropouts", self.dropouts.is_some() && !sum),
+            ("threat", self.threat.is_some() && !sum),
+            ("max-weight", self.max_weight.is_some() && !sum),
+            ("on-exit", self.on_exit.is_some() && sum),
+            ("q", self.q.is_some() && rule != Rule::Quantile),
+            ("bits", self.bits.is_some() && sign),
+            ("range", self.range.is_some() && sign),
+            ("clip", self.clip && sign),
+        ];
+        if let Some(&(option, _)) = misplaced.iter().find(|(_, misplaced)| *misplaced) {
+            return Err(InputError::NotForRule { option, rule });
+        }
+        match self.range {
+            Some(range) if !(1e-100..=1e100).contains(&range) => Err(InputError::setting(
+                "range",
+                format!("{range:?}"),
+                "it must be a positive number, from 1e-100 to 1e100",
+            )),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The rules without the cryptography.
+
+use crate::session::check_base;
+use crate::{InputError, Layout, Options, Plan, Rule, Update, committee, sum};
+
+/// The inputs of all parties, in one place.
+#[derive(Debug, Clone, Copy)]
+pub struct Inputs<'a> {
+    /// One update for each party.
+    pub updates: &'a [Update],
+    /// One weight for each party; 1 by default.
+    pub weights: Option<&'a [u64]>,
+    /// The model that updates are taken relative to.
+    pub base: Option<&'a Update>,
+}
+
+impl<'a> Inputs<'a> {
+    /// Updates with no weights or base.
+    pub fn new(updates: &'a [Update]) -> Self {
+        Self { updates, weights: None, base: None }
+    }
+
+    /// A party's weight.
+    pub fn weight(&self, party: usize) -> u64 {
+        self.weights.map_or(1, |weights| weights[party])
+    }
+
+    /// Checks that the inputs fit each other, and plans their aggregation.
+    pub fn plan(&self, rule: Rule, options: &Options) -> Result<(Plan, Layout), InputError> {
+        let parties = self.updates.len();
+        let layout = self.layout()?;
+        check_base(&layout, self.base)?;
+        match self.weights {
+            Some(_) if !rule.has_server() => Err(InputError::NotForRule { option: "weights", rule }),
+            Some(weights) if weights.len() != parties => {
+                let expected = format!("give one weight for each of the {parties} parties");
+                Err(InputError::setting("weights", format!("with {} weights", weights.len()), expected))
+            }
+            _ => Ok((Plan::new(rule, parties, &layout, options)?, layout)),
+        }
+    }
+
+    /// The layout that all updates have. If they differ, the error blames the odd one out.
+    fn layout(&self) -> Result<Layout, InputError> {
+        let mut leader = (None, 0);
+        for layout in self.updates.iter().map(Update::layout) {
+            // The Boyer-Moore vote finds the majority, if there is one.
+            leader = match leader {
+                (_, 0) => (Some(layout), 1),
+                (Some(ahead), lead) if ahead == layout => (Some(ahead), lead + 1),
+                (ahead, lead) => (ahead, lead - 1),
+            };
+        }
+        let layout = leader.0.ok_or_else(|| InputError::setting("parties", 0, "give at least one update"))?;
+        for (party, update) in self.updates.iter().enumerate() {
+            layout.check(&update.layout()).map_err(|error| error.of_party(party))?;
+        }
+        Ok(layout)
+    }
+}
+
+/// Bit for bit what the protocol gives if nobody drops out or cheats, computed in the clear.
+pub fn plain(rule: Rule, inputs: Inputs, options: &Options) -> Result<Update, InputError> {
+    match inputs.plan(rule, options)? {
+        (Plan::Sum(plan), layout) => sum::plain(&plan, &layout, inputs),
+        (Plan::Committee(plan), layout) => committee::plain(&plan, &layout, inputs),
+    }
+}

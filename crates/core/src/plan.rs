@@ -1,0 +1,93 @@
+//! One entry to the planners of both protocols.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::chance::MAX_PARTIES;
+use crate::{InputError, Layout, Options, Rule, committee, sum};
+
+/// Every parameter of an aggregation. All parties derive the same plan from the same settings.
+#[derive(Debug, Clone, Serialize)]
+#[serde(untagged)]
+pub enum Plan {
+    /// For `sum` and `mean`.
+    Sum(sum::Plan),
+    /// For the other rules.
+    Committee(committee::Plan),
+}
+
+impl Plan {
+    /// Chooses the parameters, or says what would fit if there are none.
+    pub fn new(rule: Rule, parties: usize, layout: &Layout, options: &Options) -> Result<Self, InputError> {
+        Ok(match rule.has_server() {
+            true => Self::Sum(sum::Plan::new(rule, parties, layout, options)?),
+            false => Self::Committee(committee::Plan::new(rule, parties, layout, options)?),
+        })
+    }
+
+    /// What a run without faults costs.
+    pub fn cost(&self) -> Cost {
+        match self {
+            Self::Sum(plan) => plan.cost(),
+            Self::Committee(plan) => plan.cost(),
+        }
+    }
+
+    /// What the plan promises and what it reveals, in plain sentences.
+    pub fn guarantees(&self) -> Vec<String> {
+        match self {
+            Self::Sum(plan) => plan.guarantees(),
+            Self::Committee(plan) => plan.guarantees(),
+        }
+    }
+}
+
+/// The checks that both planners start with.
+pub(crate) fn check(
+    rule: Rule,
+    parties: usize,
+    layout: &Layout,
+    options: &Options,
+) -> Result<(), InputError> {
+    if parties > MAX_PARTIES {
+        return Err(InputError::setting("parties", parties, format!("the limit is {MAX_PARTIES}")));
+    }
+    if layout.values() > Layout::MAX_VALUES {
+        return Err(InputError::TooLarge { limit: Layout::MAX_VALUES });
+    }
+    options.check(rule)
+}
+
+/// Bytes of whole encoded messages.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Traffic {
+    /// Sent plus received at the busiest party. A server is not a party, and the download of its
+    /// result is left out.
+    pub party_max: u128,
+    /// Sent plus received at the server, if there is one.
+    pub server: u128,
+    /// Sent by everyone together.
+    pub total: u128,
+}
+
+/// The predicted cost of a run without faults.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Cost {
+    /// Rounds of the protocol. One of the sum's is a message to the server and its answer.
+    pub rounds: usize,
+    /// The longest chain of messages, each of which waits for the one before it.
+    pub hops: usize,
+    /// The traffic.
+    pub bytes: Traffic,
+}
+
+impl Cost {
+    /// The time that the busiest party spends on a link with this one-way latency, if what it sends
+    /// and receives share the bandwidth. Computation comes on top.
+    pub fn time_on_link(&self, bits_per_second: f64, latency: Duration) -> Duration {
+        let seconds =
+            self.hops as f64 * latency.as_secs_f64() + 8.0 * self.bytes.party_max as f64 / bits_per_second;
+        Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+    }
+}

@@ -1,0 +1,368 @@
+//! Tensors of every dtype, read and written a block at a time.
+
+use bytemuck::Pod;
+use bytes::Bytes;
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use hushsum_math::simd::vectorized;
+use serde::{Deserialize, Serialize};
+
+use crate::InputError;
+
+/// The type of a tensor's values, under its NumPy name.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+#[allow(missing_docs, reason = "the names say it all")]
+pub enum DType {
+    Bool,
+    Uint8,
+    Uint16,
+    Uint32,
+    Uint64,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    Float16,
+    Bfloat16,
+    Float32,
+    Float64,
+}
+
+impl DType {
+    /// Bytes to a value.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Bool | Self::Uint8 | Self::Int8 => 1,
+            Self::Uint16 | Self::Int16 | Self::Float16 | Self::Bfloat16 => 2,
+            Self::Uint32 | Self::Int32 | Self::Float32 => 4,
+            Self::Uint64 | Self::Int64 | Self::Float64 => 8,
+        }
+    }
+
+    /// Bits that tell values apart.
+    pub fn bits(self) -> u32 {
+        if self == Self::Bool { 1 } else { 8 * self.size() as u32 }
+    }
+
+    /// Whether this is a floating-point type.
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::Float16 | Self::Bfloat16 | Self::Float32 | Self::Float64)
+    }
+
+    /// Whether values can be negative.
+    pub fn is_signed(self) -> bool {
+        self.is_float() || matches!(self, Self::Int8 | Self::Int16 | Self::Int32 | Self::Int64)
+    }
+
+    /// The values of an integer type, or of bool.
+    pub fn integers(self) -> std::ops::RangeInclusive<i128> {
+        let low = if self.is_signed() { -1 << (self.bits() - 1) } else { 0 };
+        low..=low + ((1 << self.bits()) - 1)
+    }
+
+    /// Reads the bit patterns of `out.len()` values.
+    pub(crate) fn read_bits(self, bytes: &[u8], out: &mut [u64]) {
+        match self.size() {
+            1 => read(bytes, out, |[byte]| byte.into()),
+            2 => read(bytes, out, |bytes| u16::from_le_bytes(bytes).into()),
+            4 => read(bytes, out, |bytes| u32::from_le_bytes(bytes).into()),
+            _ => read(bytes, out, u64::from_le_bytes),
+        }
+    }
+
+    /// Undoes [`read_bits`](Self::read_bits).
+    pub(crate) fn write_bits(self, bits: &[u64], out: &mut [u8]) {
+        match self.size() {
+            1 => write(bits, out, |bits| [bits as u8]),
+            2 => write(bits, out, |bits| (bits as u16).to_le_bytes()),
+            4 => write(bits, out, |bits| (bits as u32).to_le_bytes()),
+            _ => write(bits, out, u64::to_le_bytes),
+        }
+    }
+
+    /// Reads `out.len()` values of any dtype; only integers beyond 2^53 are rounded.
+    pub(crate) fn read_floats(self, bytes: &[u8], out: &mut [f64]) {
+        match self {
+            Self::Bool | Self::Uint8 => read(bytes, out, |[byte]| byte.into()),
+            Self::Uint16 => read(bytes, out, |bytes| u16::from_le_bytes(bytes).into()),
+            Self::Uint32 => read(bytes, out, |bytes| u32::from_le_bytes(bytes).into()),
+            Self::Uint64 => read(bytes, out, |bytes| u64::from_le_bytes(bytes) as f64),
+            Self::Int8 => read(bytes, out, |bytes| i8::from_le_bytes(bytes).into()),
+            Self::Int16 => read(bytes, out, |bytes| i16::from_le_bytes(bytes).into()),
+            Self::Int32 => read(bytes, out, |bytes| i32::from_le_bytes(bytes).into()),
+            Self::Int64 => read(bytes, out, |bytes| i64::from_le_bytes(bytes) as f64),
+            Self::Bfloat16 => read(bytes, out, |[low, high]| f32::from_le_bytes([0, 0, low, high]).into()),
+            Self::Float32 => read(bytes, out, |bytes| f32::from_le_bytes(bytes).into()),
+            Self::Float64 => read(bytes, out, f64::from_le_bytes),
+            Self::Float16 => {
+                // The slice conversion uses the processor's instruction, but wants aligned input.
+                let mut aligned = [f16::ZERO; 256];
+                for (bytes, out) in bytes.chunks(size_of_val(&aligned)).zip(out.chunks_mut(aligned.len())) {
+                    let halves = &mut aligned[..out.len()];
+                    read(bytes, halves, f16::from_le_bytes);
+                    halves.convert_to_f64_slice(out);
+                }
+            }
+        }
+    }
+
+    /// Rounds values to this dtype, ties to even. Fails with the index of a value that does not fit;
+    /// one that is not finite to begin with fits every float type.
+    pub(crate) fn write_floats(self, values: &[f64], out: &mut [u8]) -> Result<(), usize> {
+        // Half a unit above the largest value, where rounding starts to give infinity.
+        let overflow = match self {
+            Self::Float16 => 65520.0,
+            Self::Bfloat16 => f32::from_bits(0x7f7f_8000).into(),
+            Self::Float32 => f64::from(f32::MAX) + 2f64.powi(103),
+            Self::Float64 => f64::INFINITY,
+            _ => {
+                if let Some(index) = values.iter().position(|value| value.is_nan()) {
+                    return Err(index);
+                }
+                return self.write_integers(values.iter().map(|value| value.round_ties_even() as i128), out);
+            }
+        };
+        if let Some(index) = find(values, |value| (value.abs() >= overflow) & value.is_finite()) {
+            return Err(index);
+        }
+        match self {
+            Self::Float16 => write(values, out, |value| f16::from_f32(round_to_odd(value)).to_le_bytes()),
+            Self::Bfloat16 => write(values, out, |value| bf16::from_f32(round_to_odd(value)).to_le_bytes()),
+            Self::Float32 => write(values, out, |value| (value as f32).to_le_bytes()),
+            _ => write(values, out, f64::to_le_bytes),
+        }
+        Ok(())
+    }
+
+    /// The value of an integer or bool with this bit pattern.
+    #[inline]
+    pub(crate) fn integer(self, bits: u64) -> i128 {
+        let unused = 64 - self.bits();
+        if self.is_signed() { (((bits << unused) as i64) >> unused).into() } else { bits.into() }
+    }
+
+    /// Writes integers or bools, or fails with the index of one that does not fit.
+    pub(crate) fn write_integers(
+        self,
+        values: impl Iterator<Item = i128>,
+        out: &mut [u8],
+    ) -> Result<(), usize> {
+        let allowed = self.integers();
+        for (index, (value, out)) in values.zip(out.chunks_exact_mut(self.size())).enumerate() {
+            if !allowed.contains(&value) {
+                return Err(index);
+            }
+            out.copy_from_slice(&value.to_le_bytes()[..out.len()]);
+        }
+        Ok(())
+    }
+}
+
+/// Narrows so that a second rounding, to half precision, gives what a single one would.
+#[inline(always)]
+fn round_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    let (overshot, inexact) = (f64::from(nearest).abs() > value.abs(), f64::from(nearest) != value);
+    f32::from_bits((nearest.to_bits() - u32::from(overshot)) | u32::from(inexact))
+}
+
+/// The first value that is `bad`. While there is none, no branch depends on a single value.
+#[inline(always)]
+pub(crate) fn find(values: &[f64], bad: impl Fn(f64) -> bool) -> Option<usize> {
+    let any = vectorized(
+        #[inline(always)]
+        || values.iter().fold(false, |any, &value| any | bad(value)),
+    );
+    any.then(|| values.iter().position(|&value| bad(value)))?
+}
+
+#[inline(always)]
+fn read<const N: usize, T>(bytes: &[u8], out: &mut [T], convert: impl Fn([u8; N]) -> T) {
+    let values = &bytes.as_chunks().0[..out.len()];
+    vectorized(
+        #[inline(always)]
+        || out.iter_mut().zip(values).for_each(|(out, &value)| *out = convert(value)),
+    );
+}
+
+#[inline(always)]
+fn write<const N: usize, T: Copy>(values: &[T], out: &mut [u8], convert: impl Fn(T) -> [u8; N]) {
+    let out = &mut out.as_chunks_mut().0[..values.len()];
+    vectorized(
+        #[inline(always)]
+        || out.iter_mut().zip(values).for_each(|(out, &value)| *out = convert(value)),
+    );
+}
+
+/// A Rust type that tensors are made of. A bool tensor is made with [`Tensor::from_bytes`].
+pub trait Element: Pod + Send {
+    /// The matching dtype.
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($type:ty: $dtype:ident),*) => {$(
+        impl Element for $type {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )*};
+}
+
+elements!(u8: Uint8, u16: Uint16, u32: Uint32, u64: Uint64, i8: Int8, i16: Int16, i32: Int32, i64: Int64);
+elements!(f16: Float16, bf16: Bfloat16, f32: Float32, f64: Float64);
+
+/// An array of any dtype, little-endian and in C order. Clones share their memory.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Tensor {
+    dtype: DType,
+    shape: Vec<usize>,
+    bytes: Bytes,
+}
+
+impl Tensor {
+    /// A tensor of the given values, which are not copied.
+    pub fn new<T: Element>(shape: &[usize], values: Vec<T>) -> Result<Self, InputError> {
+        struct Owner<T>(Vec<T>);
+        impl<T: Pod> AsRef<[u8]> for Owner<T> {
+            fn as_ref(&self) -> &[u8] {
+                bytemuck::cast_slice(&self.0)
+            }
+        }
+        Self::from_bytes(T::DTYPE, shape, Bytes::from_owner(Owner(values)))
+    }
+
+    /// A tensor of little-endian values in C order. Any bool but zero is true.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: impl Into<Bytes>) -> Result<Self, InputError> {
+        let mut bytes = bytes.into();
+        if shape.iter().try_fold(dtype.size(), |size, &axis| size.checked_mul(axis)) != Some(bytes.len()) {
+            return Err(InputError::TensorSize { dtype, shape: shape.into(), bytes: bytes.len() });
+        }
+        if dtype == DType::Bool {
+            bytes = bytes.iter().map(|&byte| u8::from(byte != 0)).collect();
+        }
+        Ok(Self { dtype, shape: shape.into(), bytes })
+    }
+
+    /// The type of the values.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The length of each axis; empty for a scalar.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of values.
+    pub fn len(&self) -> usize {
+        self.bytes.len() / self.dtype.size()
+    }
+
+    /// Whether an axis has length zero.
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// The values, little-endian and in C order.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The bytes from value `start` on.
+    pub(crate) fn bytes_from(&self, start: usize) -> &[u8] {
+        &self.bytes[start * self.dtype.size()..]
+    }
+
+    /// The values, if they are of type `T`.
+    pub fn to_vec<T: Element>(&self) -> Option<Vec<T>> {
+        (self.dtype == T::DTYPE).then(|| bytemuck::pod_collect_to_vec(&self.bytes))
+    }
+
+    /// Converts `out.len()` values from index `start` on, whatever the dtype.
+    pub fn read_floats(&self, start: usize, out: &mut [f64]) {
+        self.dtype.read_floats(self.bytes_from(start), out);
+    }
+
+    /// All values, whatever the dtype.
+    pub fn to_floats(&self) -> Vec<f64> {
+        let mut values = vec![0.0; self.len()];
+        self.read_floats(0, &mut values);
+        values
+    }
+
+    /// A tensor of the given values, rounded to `dtype`; `None` if they do not fit it or the shape.
+    pub fn from_floats(dtype: DType, shape: &[usize], values: &[f64]) -> Option<Self> {
+        let mut bytes = vec![0; values.len() * dtype.size()];
+        dtype.write_floats(values, &mut bytes).ok()?;
+        Self::from_bytes(dtype, shape, bytes).ok()
+    }
+}
+
+impl<T: Element> From<Vec<T>> for Tensor {
+    fn from(values: Vec<T>) -> Self {
+        Self::new(&[values.len()], values).expect("a vector has its own length")
+    }
+}
+
+/// Leaves the values out, since they are private.
+impl std::fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{:?}", self.dtype, self.shape)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantArray;
+
+    use super::*;
+
+    fn rounded(dtype: DType, value: f64) -> Option<f64> {
+        Tensor::from_floats(dtype, &[], &[value]).map(|tensor| tensor.to_floats()[0])
+    }
+
+    #[test]
+    fn every_dtype_keeps_small_values() {
+        for &dtype in DType::VARIANTS {
+            let values: Vec<f64> = (0..1000).map(|i| f64::from(i % 3 % 2)).collect();
+            assert_eq!(Tensor::from_floats(dtype, &[10, 100], &values).unwrap().to_floats(), values);
+            assert_eq!(rounded(dtype, -3.0), dtype.is_signed().then_some(-3.0));
+        }
+    }
+
+    #[test]
+    fn rounding_is_to_nearest_even_and_refuses_overflow() {
+        assert_eq!(rounded(DType::Int8, 2.5), Some(2.0));
+        assert_eq!(rounded(DType::Int8, 127.5), None);
+        assert_eq!(rounded(DType::Bool, 2.0), None);
+        assert_eq!(rounded(DType::Float16, 65519.9999), Some(65504.0));
+        assert_eq!(rounded(DType::Float16, 65520.0), None);
+        assert_eq!(rounded(DType::Float32, 1e39), None);
+        // Through float32, this would become a tie and round down.
+        assert_eq!(rounded(DType::Float16, 2049.00001), Some(2050.0));
+        assert_eq!(rounded(DType::Bfloat16, -257.000001), Some(-258.0));
+    }
+
+    #[test]
+    fn the_shape_must_match_the_bytes() {
+        assert!(Tensor::new(&[2, 2], vec![0f32; 3]).is_err());
+        assert!(Tensor::new(&[usize::MAX, 2], vec![0f32; 0]).is_err());
+        assert_eq!(Tensor::new(&[], vec![5i64]).unwrap().to_vec(), Some(vec![5i64]));
+    }
+}

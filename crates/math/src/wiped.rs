@@ -1,0 +1,74 @@
+//! Long vectors of secrets.
+
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::Pod;
+use serde::{Deserialize, Serialize};
+
+/// A vector that is zeroed when dropped, at the speed of `memset`.
+///
+/// Growing it past its capacity would leave a copy behind, so reserve first.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wiped<T: Pod>(Vec<T>);
+
+impl<T: Pod> Wiped<T> {
+    /// A vector of `len` zeros.
+    pub fn zeros(len: usize) -> Self {
+        Self(bytemuck::zeroed_vec(len))
+    }
+
+    /// An empty vector with room for `capacity` items.
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self(Vec::with_capacity(capacity))
+    }
+
+    /// Gives up the contents unwiped, once they are encrypted or have a new keeper.
+    pub fn release(mut self) -> Vec<T> {
+        std::mem::take(&mut self.0)
+    }
+}
+
+impl<T: Pod> Default for Wiped<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Pod> From<Vec<T>> for Wiped<T> {
+    fn from(items: Vec<T>) -> Self {
+        Self(items)
+    }
+}
+
+impl<T: Pod> Deref for Wiped<T> {
+    type Target = Vec<T>;
+
+    fn deref(&self) -> &Vec<T> {
+        &self.0
+    }
+}
+
+impl<T: Pod> DerefMut for Wiped<T> {
+    fn deref_mut(&mut self) -> &mut Vec<T> {
+        &mut self.0
+    }
+}
+
+impl<T: Pod> AsRef<[T]> for Wiped<T> {
+    fn as_ref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T: Pod> std::fmt::Debug for Wiped<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "[{} secret items]", self.0.len())
+    }
+}
+
+impl<T: Pod> Drop for Wiped<T> {
+    fn drop(&mut self) {
+        bytemuck::fill_zeroes(&mut self.0);
+        zeroize::optimization_barrier(self.0.as_slice());
+    }
+}

@@ -1,0 +1,82 @@
+//! Runs hushsum's protocols in one process, on a virtual clock, with parties that drop out or cheat.
+//!
+//! The parties are the state machines that a deployment runs, and they exchange encoded, encrypted
+//! messages. A cheat wraps an honest party from outside.
+
+pub mod committee;
+pub mod network;
+mod report;
+mod scenario;
+pub mod sum;
+
+use hushsum::{Error, Identity, Inputs, Plan, Rng, Roster, Session, Update};
+
+pub use report::{Cpu, Report};
+pub use scenario::{Engine, Scenario, generate};
+
+use crate::network::Usage;
+
+/// The result of a simulation.
+#[derive(Debug, Clone)]
+pub struct Simulated {
+    /// What every honest party ended with.
+    pub value: Update,
+    /// Who took part, and what it cost.
+    pub report: Report,
+}
+
+/// Aggregates the inputs through the real protocol.
+pub fn simulate(scenario: &Scenario, inputs: Inputs) -> Result<Simulated, Error> {
+    simulate_with_progress(scenario, inputs, &mut |_| true)
+}
+
+/// As [`simulate`]; `progress` hears a number from 0 to 1, and stops the run by returning false.
+pub fn simulate_with_progress(
+    scenario: &Scenario,
+    inputs: Inputs,
+    progress: &mut dyn FnMut(f64) -> bool,
+) -> Result<Simulated, Error> {
+    let (plan, layout) = inputs.plan(scenario.rule, &scenario.options_for(inputs))?;
+    let (parties, dim) = (inputs.updates.len(), layout.values());
+    scenario.check(parties)?;
+
+    let mut rng = scenario.repeat.map_or_else(Rng::system, Rng::insecure_from_seed);
+    let identities: Vec<Identity> = (0..parties).map(|_| Identity::generate(&mut rng)).collect();
+    let roster = Roster::new(identities.iter().map(Identity::public).collect())?;
+    let beacon = scenario.beacon.unwrap_or_else(|| *rng.secret().expose());
+    let session = Session {
+        base: inputs.base.cloned(),
+        beacon: Some(beacon),
+        ..Session::new("simulation", roster, layout)
+    };
+
+    let stage = Stage { scenario, inputs, session, identities, rng, progress };
+    let Finished { value, rounds, included, max_error, parties: usage, server } = match plan.clone() {
+        Plan::Sum(plan) => sum::run(plan, stage)?,
+        Plan::Committee(plan) => committee::run(plan, stage)?,
+    };
+    let (bytes, cpu_s) = report::totals(&usage, server);
+    let report =
+        Report { rule: scenario.rule, parties, dim, plan, rounds, included, max_error, bytes, cpu_s };
+    Ok(Simulated { value, report })
+}
+
+/// What a simulation of either protocol starts from.
+struct Stage<'a> {
+    scenario: &'a Scenario,
+    inputs: Inputs<'a>,
+    session: Session,
+    identities: Vec<Identity>,
+    rng: Rng,
+    progress: &'a mut dyn FnMut(f64) -> bool,
+}
+
+/// What a simulation of either protocol ends with.
+struct Finished {
+    value: Update,
+    rounds: usize,
+    included: Vec<usize>,
+    max_error: f64,
+    parties: Vec<Usage>,
+    server: Usage,
+}

@@ -1,0 +1,250 @@
+//! An in-process network on a virtual clock.
+//!
+//! It moves encoded messages between state machines, and counts each machine's bytes and CPU time.
+//! Parties that have work at the same instant run side by side, one to a core. What they send is
+//! collected in a fixed order, so a run depends on its seeds alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
+
+use cpu_time::{ProcessTime, ThreadTime};
+use hushsum::{Envelope, Error, Machine, Time};
+
+/// A message on its way.
+#[derive(Debug)]
+pub struct Transit<'a> {
+    /// When it was sent.
+    pub now: Time,
+    /// The sender.
+    pub from: usize,
+    /// The receiver.
+    pub to: usize,
+    /// The message, which a link may read or alter.
+    pub bytes: &'a mut Vec<u8>,
+}
+
+/// Decides how long each message takes; `None` loses it.
+pub type Link<'a> = dyn FnMut(Transit) -> Option<Duration> + 'a;
+
+/// What one party spent.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Bytes of encoded messages sent.
+    pub sent: u64,
+    /// Bytes of encoded messages addressed to it.
+    pub received: u64,
+    /// CPU time inside its own calls, on all its threads.
+    pub cpu: Duration,
+}
+
+/// How a run ended.
+#[derive(Debug)]
+pub struct Run<O> {
+    /// Each party's outcome, if it reached one.
+    pub outcomes: Vec<Option<Result<O, Error>>>,
+    /// What each party spent.
+    pub usage: Vec<Usage>,
+    /// The longest chain of messages, each sent after the one before it arrived.
+    pub hops: usize,
+    /// The virtual time at which the last party ended.
+    pub elapsed: Time,
+}
+
+/// Makes a party's machine. It runs on the party's account, since encoding an update is work too.
+pub type Start<'a, O> = Box<dyn FnOnce() -> Result<Box<dyn Machine<Output = O> + 'a>, Error> + Send + 'a>;
+
+enum Life<'a, O> {
+    Unborn(Start<'a, O>),
+    Running(Box<dyn Machine<Output = O> + 'a>),
+    Ended(Result<O, Error>),
+    Busy,
+}
+
+struct Node<'a, O> {
+    life: Life<'a, O>,
+    group: usize,
+    inbox: Vec<Envelope>,
+    outbox: Vec<Envelope>,
+    deadline: Option<Time>,
+    hops: usize,
+    usage: Usage,
+}
+
+impl<O: Send> Node<'_, O> {
+    fn step(&mut self, now: Time) {
+        let inbox = std::mem::take(&mut self.inbox);
+        let machine = match std::mem::replace(&mut self.life, Life::Busy) {
+            Life::Unborn(start) => start(),
+            Life::Running(machine) => Ok(machine),
+            ended => return self.life = ended,
+        };
+        self.life = machine.map_or_else(
+            |error| Life::Ended(Err(error)),
+            |mut machine| {
+                machine.receive(now, inbox);
+                let batches = std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty());
+                self.outbox.extend(batches.flatten());
+                machine.outcome().map_or_else(|| Life::Running(machine), Life::Ended)
+            },
+        );
+    }
+}
+
+/// A set of parties, ready to run.
+pub struct Network<'a, O> {
+    nodes: Vec<Node<'a, O>>,
+    /// Parties with something to do now, as `(group, party)`.
+    ready: BTreeSet<(usize, usize)>,
+    timers: BTreeSet<(Time, usize)>,
+    /// Delayed messages by time of arrival, as `(receiver, hops, message)`.
+    in_flight: BTreeMap<Time, Vec<(usize, usize, Envelope)>>,
+    now: Time,
+}
+
+impl<O> Default for Network<'_, O> {
+    fn default() -> Self {
+        let (ready, timers, in_flight) = Default::default();
+        Self { nodes: Vec::new(), ready, timers, in_flight, now: Time::ZERO }
+    }
+}
+
+impl<'a, O: Send> Network<'a, O> {
+    /// Adds the next party. At any instant only the lowest `group` that has work runs, so parties that
+    /// talk among themselves, or a server that drains its clients, keep few messages in memory.
+    pub fn add<M: Machine<Output = O> + 'a>(
+        &mut self,
+        group: usize,
+        start: impl FnOnce() -> Result<M, Error> + Send + 'a,
+    ) {
+        let life = Life::Unborn(Box::new(|| Ok(Box::new(start()?))));
+        self.ready.insert((group, self.nodes.len()));
+        let (inbox, outbox, usage) = Default::default();
+        self.nodes.push(Node { life, group, inbox, outbox, deadline: None, hops: 0, usage });
+    }
+
+    /// Runs until nothing is left to happen. `progress` hears the parties' mean progress, and stops
+    /// the run by returning false.
+    pub fn run(mut self, link: &mut Link, progress: &mut dyn FnMut(f64) -> bool) -> Run<O> {
+        let (mut reached, mut total) = (vec![0.0; self.nodes.len()], 0.0);
+        let mut elapsed = Time::ZERO;
+        while let Some(batch) = self.next_batch() {
+            self.step(&batch);
+            for &party in &batch {
+                self.dispatch(party, link);
+                let done = if let Life::Running(machine) = &self.nodes[party].life {
+                    machine.progress()
+                } else {
+                    1.0
+                };
+                total += done - std::mem::replace(&mut reached[party], done);
+            }
+            elapsed = self.now;
+            if !progress(total / reached.len() as f64) {
+                break;
+            }
+        }
+        let hops = self.nodes.iter().map(|node| node.hops).max().unwrap_or(0);
+        let usage = self.nodes.iter().map(|node| node.usage).collect();
+        let outcome = |node: Node<O>| if let Life::Ended(outcome) = node.life { Some(outcome) } else { None };
+        Run { outcomes: self.nodes.into_iter().map(outcome).collect(), usage, hops, elapsed }
+    }
+
+    /// The next parties to run, after moving the clock on if none is ready.
+    fn next_batch(&mut self) -> Option<Vec<usize>> {
+        while self.ready.is_empty() {
+            let arrival = self.in_flight.first_key_value().map(|(&time, _)| time);
+            let timer = self.timers.first().map(|&(time, _)| time);
+            self.now = self.now.max(arrival.into_iter().chain(timer).min()?);
+            for (to, hops, envelope) in self.in_flight.remove(&self.now).unwrap_or_default() {
+                self.deliver(to, hops, envelope);
+            }
+            // A message that arrives on the deadline is in time.
+            while self.ready.is_empty() && self.timers.first().is_some_and(|&(time, _)| time <= self.now) {
+                let later = self.timers.split_off(&(self.now, usize::MAX));
+                for (_, party) in std::mem::replace(&mut self.timers, later) {
+                    self.ready.insert((self.nodes[party].group, party));
+                }
+            }
+        }
+        let &(group, _) = self.ready.first()?;
+        let batch: Vec<usize> = self.ready.range(..(group + 1, 0)).map(|&(_, party)| party).collect();
+        batch.iter().for_each(|&party| _ = self.ready.remove(&(group, party)));
+        Some(batch)
+    }
+
+    fn step(&mut self, batch: &[usize]) {
+        /// A pool of one thread for each core. A party's parallel loops stay on the thread that runs
+        /// it, so that thread's clock measures the party alone.
+        static CORES: LazyLock<Vec<rayon::ThreadPool>> = LazyLock::new(|| {
+            let core =
+                |_| rayon::ThreadPoolBuilder::new().num_threads(1).build().expect("threads can be started");
+            (0..rayon::current_num_threads()).map(core).collect()
+        });
+        let now = self.now;
+        if let [party] = *batch {
+            let (node, clock) = (&mut self.nodes[party], ProcessTime::now());
+            node.step(now);
+            return node.usage.cpu += clock.elapsed();
+        }
+        let (mut rest, mut passed) = (self.nodes.iter_mut(), 0);
+        let queue = Mutex::new(
+            batch.iter().filter_map(|&party| rest.nth(party - std::mem::replace(&mut passed, party + 1))),
+        );
+        let next = || queue.lock().expect("taking a party does not panic").next();
+        on_each(&CORES, &|| {
+            while let Some(node) = next() {
+                let clock = ThreadTime::now();
+                node.step(now);
+                node.usage.cpu += clock.elapsed();
+            }
+        });
+    }
+
+    /// Sends what a party has just produced, and resets its timer.
+    fn dispatch(&mut self, from: usize, link: &mut Link) {
+        let node = &mut self.nodes[from];
+        let deadline = if let Life::Running(machine) = &node.life { machine.deadline() } else { None };
+        if let Some(old) = std::mem::replace(&mut node.deadline, deadline) {
+            self.timers.remove(&(old, from));
+        }
+        self.timers.extend(deadline.map(|time| (time, from)));
+
+        let hops = node.hops + 1;
+        for Envelope { peer: to, mut bytes } in std::mem::take(&mut node.outbox) {
+            self.nodes[from].usage.sent += bytes.len() as u64;
+            let delay = link(Transit { now: self.now, from, to, bytes: &mut bytes });
+            let envelope = Envelope { peer: from, bytes };
+            match delay.filter(|_| to < self.nodes.len()) {
+                Some(Duration::ZERO) => self.deliver(to, hops, envelope),
+                Some(delay) => self.in_flight.entry(self.now + delay).or_default().push((to, hops, envelope)),
+                None => {}
+            }
+        }
+    }
+
+    fn deliver(&mut self, to: usize, hops: usize, envelope: Envelope) {
+        let node = &mut self.nodes[to];
+        node.usage.received += envelope.bytes.len() as u64;
+        if !matches!(node.life, Life::Ended(_)) {
+            node.hops = node.hops.max(hops);
+            node.inbox.push(envelope);
+            self.ready.insert((node.group, to));
+        }
+    }
+}
+
+/// Runs `work` on every pool at once, and waits for all of them.
+fn on_each(pools: &[rayon::ThreadPool], work: &(dyn Fn() + Sync)) {
+    if let Some((pool, rest)) = pools.split_first() {
+        pool.in_place_scope(|scope| {
+            scope.spawn(|_| work());
+            on_each(rest, work);
+        });
+    }
+}
+
+/// The link of a network that loses nothing and takes no time.
+pub fn instant(_: Transit) -> Option<Duration> {
+    Some(Duration::ZERO)
+}

@@ -1,0 +1,96 @@
+//! What to simulate.
+
+use std::str::FromStr;
+
+use hushsum::crypto::Digest;
+use hushsum::{InputError, Inputs, Options, Rng, Rule, Update};
+use rayon::prelude::*;
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+/// The way in which committees count.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Engine {
+    /// Packed sharing with one proof for all bits: the protocol that deployments run.
+    #[default]
+    Batched,
+    /// One BGW sharing for each bit, as in the Giskard paper.
+    Bgw,
+}
+
+/// A rule, its options, and the faults to stage.
+#[derive(Debug, Clone)]
+pub struct Scenario {
+    /// What to compute.
+    pub rule: Rule,
+    /// The public settings.
+    pub options: Options,
+    /// The way in which committees count.
+    pub engine: Engine,
+    /// Parties that vanish just before they send their input.
+    pub drop: Vec<usize>,
+    /// The name of a [`sum::Cheat`](crate::sum::Cheat) or a [`committee::Cheat`](crate::committee::Cheat).
+    pub cheat: Option<String>,
+    /// Parties that misbehave in that way.
+    pub cheaters: Vec<usize>,
+    /// The randomness of a beacon round; without it, the simulator draws some in its place.
+    pub beacon: Option<Digest>,
+    /// Repeats a run exactly, by deriving every secret from this number.
+    pub repeat: Option<u64>,
+}
+
+impl Scenario {
+    /// The rule with its default options, and no faults.
+    pub fn new(rule: Rule) -> Self {
+        let (options, engine, drop, cheat, cheaters, beacon, repeat) = Default::default();
+        Self { rule, options, engine, drop, cheat, cheaters, beacon, repeat }
+    }
+
+    /// The options, with what a simulator knows better than a party: the largest weight.
+    pub(crate) fn options_for(&self, inputs: Inputs) -> Options {
+        let compact = self.rule.has_server() && self.options.bits.is_some();
+        let heaviest = inputs.weights.filter(|_| compact).and_then(|weights| weights.iter().copied().max());
+        Options { max_weight: self.options.max_weight.or(heaviest), ..self.options.clone() }
+    }
+
+    pub(crate) fn check(&self, parties: usize) -> Result<(), InputError> {
+        for (option, listed) in [("drop", &self.drop), ("cheaters", &self.cheaters)] {
+            if let Some(party) = listed.iter().find(|&&party| party >= parties) {
+                return Err(InputError::setting(
+                    option,
+                    party,
+                    format!("parties are numbered from 0 to {}", parties - 1),
+                ));
+            }
+        }
+        if self.cheat.is_none() && !self.cheaters.is_empty() {
+            return Err(InputError::Needs { option: "cheaters", needs: "cheat" });
+        }
+        if self.engine != Engine::Batched && self.rule.has_server() {
+            return Err(InputError::NotForRule { option: "engine", rule: self.rule });
+        }
+        Ok(())
+    }
+
+    /// The cheat, as one of those that the rule's protocol has.
+    pub(crate) fn cheat<C: FromStr + VariantArray + ToString>(&self) -> Result<Option<C>, InputError> {
+        let unknown = |name| {
+            let known: Vec<String> = C::VARIANTS.iter().map(C::to_string).collect();
+            InputError::setting("cheat", name, format!("the rule {} has {}", self.rule, known.join(", ")))
+        };
+        self.cheat.as_ref().map(|name| name.parse().map_err(|_| unknown(name))).transpose()
+    }
+}
+
+/// One update of `dim` float32 values in (-1, 1) for each party; the same for the same `seed`.
+pub fn generate(parties: usize, dim: usize, seed: u64) -> Vec<Update> {
+    let root = Rng::insecure_from_seed(seed).secret();
+    let update = |party: usize| {
+        let mut noise = vec![0u32; dim.next_multiple_of(4)];
+        root.derive("generated update", &party).keystream().fill(0, bytemuck::cast_slice_mut(&mut noise));
+        noise.truncate(dim);
+        let odd_multiple_of_the_step = |noise: u32| (noise as i32 >> 7 | 1) as f32 / (1 << 24) as f32;
+        Update::from(noise.into_iter().map(odd_multiple_of_the_step).collect::<Vec<f32>>())
+    };
+    (0..parties).into_par_iter().map(update).collect()
+}
