@@ -9,6 +9,7 @@
 compile_error!("hushsum reads vectors straight from little-endian messages");
 
 mod keystream;
+pub mod pack;
 pub mod simd;
 mod wiped;
 
