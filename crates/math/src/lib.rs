@@ -8,10 +8,22 @@
 #[cfg(target_endian = "big")]
 compile_error!("hushsum reads vectors straight from little-endian messages");
 
+pub mod bits;
+mod code;
+mod decode;
+mod field;
+mod interpolate;
 mod keystream;
 pub mod pack;
+mod packed;
+pub mod proof;
 pub mod simd;
+pub mod vector;
 mod wiped;
 
+pub use code::Code;
+pub use decode::Decoder;
+pub use field::{Ext, F, P};
+pub use interpolate::Domain;
 pub use keystream::Keystream;
-pub use wiped::Wiped;
+pub use wiped::{Wiped, wipe};

@@ -68,7 +68,12 @@ impl<T: Pod> std::fmt::Debug for Wiped<T> {
 
 impl<T: Pod> Drop for Wiped<T> {
     fn drop(&mut self) {
-        bytemuck::fill_zeroes(&mut self.0);
-        zeroize::optimization_barrier(self.0.as_slice());
+        wipe(&mut self.0);
     }
+}
+
+/// Zeroes secrets in a way that the compiler may not remove.
+pub fn wipe<T: Pod>(secrets: &mut [T]) {
+    bytemuck::fill_zeroes(secrets);
+    zeroize::optimization_barrier(secrets);
 }
