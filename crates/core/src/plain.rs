@@ -28,7 +28,7 @@ impl<'a> Inputs<'a> {
     /// Checks that the inputs fit each other, and plans their aggregation.
     pub fn plan(&self, rule: Rule, options: &Options) -> Result<(Plan, Layout), InputError> {
         let parties = self.updates.len();
-        let layout = self.layout()?;
+        let layout = Layout::common(self.updates.iter().map(Update::layout))?;
         check_base(&layout, self.base)?;
         match self.weights {
             Some(_) if !rule.has_server() => Err(InputError::NotForRule { option: "weights", rule }),
@@ -38,24 +38,6 @@ impl<'a> Inputs<'a> {
             }
             _ => Ok((Plan::new(rule, parties, &layout, options)?, layout)),
         }
-    }
-
-    /// The layout that all updates have. If they differ, the error blames the odd one out.
-    fn layout(&self) -> Result<Layout, InputError> {
-        let mut leader = (None, 0);
-        for layout in self.updates.iter().map(Update::layout) {
-            // The Boyer-Moore vote finds the majority, if there is one.
-            leader = match leader {
-                (_, 0) => (Some(layout), 1),
-                (Some(ahead), lead) if ahead == layout => (Some(ahead), lead + 1),
-                (ahead, lead) => (ahead, lead - 1),
-            };
-        }
-        let layout = leader.0.ok_or_else(|| InputError::setting("parties", 0, "give at least one update"))?;
-        for (party, update) in self.updates.iter().enumerate() {
-            layout.check(&update.layout()).map_err(|error| error.of_party(party))?;
-        }
-        Ok(layout)
     }
 }
 

@@ -16,18 +16,12 @@ pub struct Update {
 }
 
 impl Update {
+    /// What NumPy calls the first array that is saved without a name.
+    pub const UNNAMED: &str = "arr_0";
+
     /// Collects tensors, in any order.
     pub fn new<N: Into<String>>(named: impl IntoIterator<Item = (N, Tensor)>) -> Result<Self, InputError> {
-        let mut sorted = BTreeMap::new();
-        for (name, tensor) in named {
-            let name = name.into();
-            if sorted.insert(name.clone(), tensor).is_some() {
-                return Err(InputError::DuplicateTensor { tensor: name });
-            }
-        }
-        if sorted.is_empty() {
-            return Err(InputError::NoTensors);
-        }
+        let sorted = by_name(named.into_iter().map(|(name, tensor)| (name.into(), tensor)))?;
         let (names, tensors) = sorted.into_iter().unzip();
         Ok(Self { names, tensors })
     }
@@ -67,15 +61,23 @@ impl Update {
     }
 }
 
+/// Sorts one or more items by their names, which must differ.
+fn by_name<T>(named: impl Iterator<Item = (String, T)>) -> Result<BTreeMap<String, T>, InputError> {
+    let mut sorted = BTreeMap::new();
+    for (name, item) in named {
+        if sorted.insert(name.clone(), item).is_some() {
+            return Err(InputError::DuplicateTensor { tensor: name });
+        }
+    }
+    if sorted.is_empty() { Err(InputError::NoTensors) } else { Ok(sorted) }
+}
+
 /// One tensor with no name of its own, as in a `.npy` file.
 impl<T: Into<Tensor>> From<T> for Update {
     fn from(tensor: T) -> Self {
-        Self { names: vec![UNNAMED.into()], tensors: vec![tensor.into()] }
+        Self { names: vec![Update::UNNAMED.into()], tensors: vec![tensor.into()] }
     }
 }
-
-/// What NumPy calls the first array that is saved without a name.
-const UNNAMED: &str = "arr_0";
 
 /// A tensor's public description.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,9 +105,32 @@ impl Layout {
     /// The most values that an update may hold.
     pub const MAX_VALUES: usize = (u32::MAX as usize).saturating_mul(256);
 
+    /// Collects descriptions of tensors, in any order.
+    pub fn new(specs: impl IntoIterator<Item = TensorSpec>) -> Result<Self, InputError> {
+        Ok(Self(by_name(specs.into_iter().map(|spec| (spec.name.clone(), spec)))?.into_values().collect()))
+    }
+
+    /// The layout that all parties have. If they differ, the error blames the odd one out.
+    pub fn common(layouts: impl Iterator<Item = Self> + Clone) -> Result<Self, InputError> {
+        let mut leader = (None, 0);
+        for layout in layouts.clone() {
+            // The Boyer-Moore vote finds the majority, if there is one.
+            leader = match leader {
+                (_, 0) => (Some(layout), 1),
+                (Some(ahead), lead) if ahead == layout => (Some(ahead), lead + 1),
+                (ahead, lead) => (ahead, lead - 1),
+            };
+        }
+        let common = leader.0.ok_or_else(|| InputError::setting("parties", 0, "give at least one update"))?;
+        for (party, layout) in layouts.enumerate() {
+            common.check(&layout).map_err(|error| error.of_party(party))?;
+        }
+        Ok(common)
+    }
+
     /// The layout of one unnamed vector.
     pub fn flat(dtype: DType, values: usize) -> Self {
-        Self(vec![TensorSpec { name: UNNAMED.into(), dtype, shape: vec![values] }])
+        Self(vec![TensorSpec { name: Update::UNNAMED.into(), dtype, shape: vec![values] }])
     }
 
     /// The tensors, in the order of their names.
@@ -116,6 +141,11 @@ impl Layout {
     /// The number of values in all tensors.
     pub fn values(&self) -> usize {
         self.0.iter().fold(0, |values, spec| values.saturating_add(spec.values()))
+    }
+
+    /// The bytes that an update with this layout takes.
+    pub fn bytes(&self) -> u128 {
+        self.0.iter().map(|spec| spec.values() as u128 * spec.dtype.size() as u128).sum()
     }
 
     /// Names the first tensor in which `other` differs from this layout.
