@@ -1,0 +1,66 @@
+//! Why a command failed, and the exit status that says so.
+
+use std::io;
+use std::path::PathBuf;
+
+use hushsum::{AggregationError, InputError};
+
+use crate::files::FileError;
+use crate::memory::OutOfMemory;
+use crate::text;
+
+pub const BAD_INPUT: u8 = 2;
+pub const FAILED: u8 = 3;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error("{}: {error}", path.display())]
+    InFile { path: PathBuf, error: Box<InputError> },
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Memory(#[from] OutOfMemory),
+    #[error("this simulation would send {}; the limit is {}", text::bytes(*needed), text::bytes(*limit))]
+    Traffic { needed: u128, limit: u128 },
+    #[error("the aggregation failed: {0}")]
+    Aggregation(AggregationError),
+    #[error("cannot write to standard output: {0}")]
+    Stdout(#[from] io::Error),
+}
+
+impl From<hushsum::Error> for Error {
+    fn from(error: hushsum::Error) -> Self {
+        match error {
+            hushsum::Error::Input(error) => Self::Input(error),
+            hushsum::Error::Aggregation(error) => Self::Aggregation(error),
+        }
+    }
+}
+
+impl Error {
+    pub fn status(&self) -> u8 {
+        if matches!(self, Self::Aggregation(_)) { FAILED } else { BAD_INPUT }
+    }
+
+    /// What to try instead, where the message does not say.
+    pub fn hint(&self) -> Option<&'static str> {
+        match self {
+            Self::Memory(_) | Self::Traffic { .. } => {
+                Some("use fewer parties or values; `hushsum plan` predicts the cost without running anything")
+            }
+            Self::Input(InputError::NotForRule { option, .. }) => Some(match *option {
+                "threat" => "only sum and mean have a server; the other rules withstand --faulty cheaters",
+                "dropouts" => "on committees, a party that vanishes counts as one of the --faulty",
+                "weights" | "max-weight" => {
+                    "only sum and mean have weights; committees give each party one vote"
+                }
+                "q" => "use the rule quantile",
+                "on-exit" | "engine" => "it is for the committee rules; sum and mean go through a server",
+                _ => return None,
+            }),
+            _ => None,
+        }
+    }
+}

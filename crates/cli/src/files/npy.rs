@@ -1,0 +1,137 @@
+//! NumPy's `.npy` format, versions 1 to 3.
+
+use std::io::{self, Read, Write};
+
+use bytes::Bytes;
+use hushsum::{DType, Tensor, TensorSpec};
+use ndarray::{ArrayViewD, ShapeBuilder};
+use ndarray_npy::npy::header::{self, ReadHeaderError};
+use py_literal::Value;
+use strum::VariantArray;
+
+use super::Fault;
+
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+
+/// NumPy's own limits.
+const MAX_HEADER: u64 = 10_000;
+const MAX_AXES: usize = 64;
+
+/// How an array is stored.
+pub(super) struct Header {
+    dtype: DType,
+    shape: Vec<usize>,
+    big_endian: bool,
+    fortran_order: bool,
+    /// Where the values start.
+    len: usize,
+}
+
+impl Header {
+    /// Reads the header of an array that is `size` bytes long in all.
+    pub fn read(mut reader: impl Read, size: u64) -> Result<Self, Fault> {
+        let raw = read_raw(&mut reader)?;
+        let header = header::Header::from_reader(&mut raw.as_slice()).map_err(|error| match error {
+            ReadHeaderError::Io(error) => Fault::in_header(error),
+            ReadHeaderError::Parse(error) => error.into(),
+        })?;
+        let Value::String(descr) = header.type_descriptor else { return Err(Fault::Structured) };
+        let (dtype, shape) = (dtype(&descr)?, header.shape);
+        check_axes(&shape)?;
+        let described =
+            shape.iter().fold(dtype.size() as u128, |size, &axis| size.saturating_mul(axis as u128));
+        Fault::check_length(described, size.saturating_sub(raw.len() as u64))?;
+        let (big_endian, fortran_order) = (descr.starts_with('>'), header.layout.is_fortran());
+        Ok(Self { dtype, shape, big_endian, fortran_order, len: raw.len() })
+    }
+
+    pub fn spec(self, name: &str) -> TensorSpec {
+        TensorSpec { name: name.into(), dtype: self.dtype, shape: self.shape }
+    }
+
+    /// The values as little-endian, in C order.
+    fn normalize<const SIZE: usize>(&self, data: &[u8]) -> Bytes {
+        let shape = self.shape.clone().set_f(self.fortran_order);
+        let view = ArrayViewD::from_shape(shape, data.as_chunks::<SIZE>().0).expect("the length was checked");
+        let mut values = view.as_standard_layout().into_owned().into_raw_vec_and_offset().0;
+        if self.big_endian {
+            values.iter_mut().for_each(|value| value.reverse());
+        }
+        values.into_flattened().into()
+    }
+}
+
+/// The header's bytes, bounded before the parser sees them.
+fn read_raw(reader: &mut impl Read) -> Result<Vec<u8>, Fault> {
+    let mut raw = vec![0; 12];
+    reader.read_exact(&mut raw).map_err(Fault::in_header)?;
+    let len = match *raw.strip_prefix(MAGIC).ok_or(Fault::UnknownFormat)? {
+        [2 | 3, _, a, b, c, d] => 12 + u64::from(u32::from_le_bytes([a, b, c, d])),
+        _ => 10 + u64::from(u16::from_le_bytes([raw[8], raw[9]])),
+    };
+    if len > MAX_HEADER {
+        return Err(Fault::HeaderTooLong { claimed: len, limit: MAX_HEADER });
+    }
+    reader.take(len.saturating_sub(12)).read_to_end(&mut raw)?;
+    // A plain array's header opens one dictionary and one tuple. The parser's time is exponential in
+    // the depth of any others.
+    if raw[12..].iter().filter(|byte| b"([{".contains(byte)).count() > 2 {
+        return Err(Fault::Structured);
+    }
+    Ok(raw)
+}
+
+/// NumPy's code for a dtype, without the byte order.
+fn code(dtype: DType) -> String {
+    let kind = match dtype {
+        DType::Bool => 'b',
+        // NumPy has no bfloat16. It saves that of ml_dtypes, which JAX uses, as two opaque bytes.
+        DType::Bfloat16 => 'V',
+        _ if dtype.is_float() => 'f',
+        _ if dtype.is_signed() => 'i',
+        _ => 'u',
+    };
+    format!("{kind}{}", dtype.size())
+}
+
+fn dtype(descr: &str) -> Result<DType, Fault> {
+    let wanted = descr.trim_start_matches(['<', '>', '|', '=']);
+    let known = DType::VARIANTS.iter().copied().find(|&dtype| code(dtype) == wanted);
+    known.or_else(|| wanted.parse().ok()).ok_or_else(|| match wanted.starts_with('O') {
+        true => Fault::Objects,
+        false => Fault::DType(format!("{descr:?}")),
+    })
+}
+
+pub(super) fn check_axes(shape: &[usize]) -> Result<(), Fault> {
+    match shape.len() {
+        ..=MAX_AXES => Ok(()),
+        axes => Err(Fault::TooManyAxes { axes, limit: MAX_AXES }),
+    }
+}
+
+/// The array in `bytes`. It shares their memory, unless it must be reordered.
+pub(super) fn read(bytes: Bytes) -> Result<Tensor, Fault> {
+    let header = Header::read(&bytes[..], bytes.len() as u64)?;
+    let mut data = bytes.slice(header.len..);
+    if (header.big_endian || header.fortran_order) && !data.is_empty() {
+        data = match header.dtype.size() {
+            1 => header.normalize::<1>(&data),
+            2 => header.normalize::<2>(&data),
+            4 => header.normalize::<4>(&data),
+            _ => header.normalize::<8>(&data),
+        };
+    }
+    Ok(Tensor::from_bytes(header.dtype, &header.shape, data)?)
+}
+
+pub(super) fn write(out: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
+    let order = if tensor.dtype().size() == 1 { '|' } else { '<' };
+    let header = header::Header {
+        type_descriptor: Value::String(format!("{order}{}", code(tensor.dtype()))),
+        layout: header::Layout::Standard,
+        shape: tensor.shape().into(),
+    };
+    out.write_all(&header.to_bytes().map_err(io::Error::other)?)?;
+    out.write_all(tensor.bytes())
+}

@@ -1,0 +1,60 @@
+//! The `hushsum` command, as a library that other programs can embed, and its tensor files.
+
+mod demo;
+mod error;
+pub mod files;
+mod memory;
+mod options;
+mod parse;
+mod plan;
+mod simulate;
+mod terminal;
+mod text;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use clap::Parser;
+
+use crate::error::Error;
+
+/// Train one model together without showing anyone your updates.
+#[derive(Parser)]
+#[command(name = "hushsum", bin_name = "hushsum", version, max_term_width = 100, after_help = STATUSES)]
+enum Command {
+    /// Watch twenty parties train a digit classifier through dropouts and poison
+    Demo,
+    /// Aggregate files or generated values through the real protocol, in this process
+    Simulate(simulate::Args),
+    /// Print a rule's parameters, guarantees and cost, without running it
+    Plan(plan::Args),
+}
+
+const STATUSES: &str = "Exit status: 0 done; 2 bad usage, input or settings; 3 the aggregation failed.";
+
+/// Runs the command and gives its exit status. The first argument is the program's name.
+pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let command = match Command::try_parse_from(args) {
+        Ok(command) => command,
+        Err(usage) => {
+            _ = usage.print();
+            return if usage.use_stderr() { error::BAD_INPUT } else { 0 };
+        }
+    };
+    let out = &mut io::stdout();
+    let outcome = match command {
+        Command::Demo => demo::run(out),
+        Command::Simulate(args) => simulate::run(&args, out),
+        Command::Plan(args) => plan::run(&args, out),
+    };
+    match outcome.and_then(|()| Ok(out.flush()?)) {
+        Ok(()) => 0,
+        // The reader has seen enough, as `head` does.
+        Err(Error::Stdout(error)) if error.kind() == io::ErrorKind::BrokenPipe => 0,
+        Err(error) => {
+            terminal::tell("error", &error);
+            error.hint().inspect(|hint| terminal::tell("hint", hint));
+            error.status()
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! `hushsum plan`: what a rule would guarantee and cost.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hushsum::{Cost, DType, InputError, Layout, Plan, Rule};
+use hushsum_sim::Engine;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::error::Error;
+use crate::files::TensorFile;
+use crate::options::{RULES, RuleArg, Settings};
+use crate::parse::{self, choice, whole};
+use crate::text::{self, seconds};
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true, after_help = RULES)]
+pub struct Args {
+    #[command(flatten)]
+    rule: RuleArg,
+
+    /// The number of parties
+    #[arg(long, value_name = "N", value_parser = whole::<usize>)]
+    parties: usize,
+
+    /// The number of float32 values in an update
+    #[arg(long, value_name = "D", value_parser = whole::<usize>, required_unless_present = "like")]
+    dim: Option<usize>,
+
+    /// In place of --dim: take the tensors' shapes and dtypes from this file
+    #[arg(long, value_name = "FILE", conflicts_with = "dim")]
+    like: Option<PathBuf>,
+
+    /// A party's link, which what it sends and receives share
+    #[arg(long, value_name = "RATE", value_parser = parse::bandwidth, default_value = "100Mbit")]
+    bandwidth: f64,
+
+    /// The time that a message takes, one way
+    #[arg(long, value_name = "TIME", value_parser = parse::latency, default_value = "50ms")]
+    latency: Duration,
+
+    /// Committee rules: the way in which committees count
+    #[arg(long, value_parser = choice::<Engine>(), default_value_t)]
+    engine: Engine,
+
+    /// Print the report as JSON, and nothing else, on standard output
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// All that the command prints, in either form.
+#[derive(Serialize)]
+struct Report {
+    rule: Rule,
+    parties: usize,
+    dim: usize,
+    plan: Plan,
+    guarantees: Vec<String>,
+    #[serde(flatten)]
+    cost: Cost,
+    /// The size of one update in the clear.
+    update_bytes: u128,
+    link: Link,
+}
+
+/// The time that the busiest party's messages take, without computation.
+#[derive(Serialize)]
+struct Link {
+    bits_per_s: f64,
+    latency_s: f64,
+    time_s: f64,
+}
+
+pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
+    let report = Report::new(args)?;
+    Ok(if args.json { text::json(out, &report) } else { report.print(out) }?)
+}
+
+impl Report {
+    fn new(args: &Args) -> Result<Self, Error> {
+        let (rule, parties) = (args.rule.rule, args.parties);
+        if args.engine != Engine::Batched {
+            return Err(InputError::setting("engine", args.engine, "only batched can be planned").into());
+        }
+        let layout = match &args.like {
+            Some(path) => TensorFile::open(path)?.layout(),
+            None => Layout::flat(DType::Float32, args.dim.expect("required without --like")),
+        };
+        let plan = Plan::new(rule, parties, &layout, &args.settings.options())?;
+        let (guarantees, cost) = (plan.guarantees(), plan.cost());
+        let link = Link {
+            bits_per_s: args.bandwidth,
+            latency_s: args.latency.as_secs_f64(),
+            time_s: cost.time_on_link(args.bandwidth, args.latency).as_secs_f64(),
+        };
+        Ok(Self {
+            rule,
+            parties,
+            dim: layout.values(),
+            plan,
+            guarantees,
+            cost,
+            update_bytes: layout.bytes(),
+            link,
+        })
+    }
+
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut parameters = Vec::new();
+        flatten("", &serde_json::to_value(&self.plan)?, &mut parameters);
+        text::section(out, &text::title(self.rule, self.parties, self.dim), &parameters)?;
+        writeln!(out)?;
+        let guarantees: Vec<_> = self.guarantees.iter().map(|sentence| ("-", sentence.clone())).collect();
+        text::section(out, "Guarantees", &guarantees)?;
+        writeln!(out)?;
+        text::section(out, "Predicted cost, without faults", &self.cost_rows())
+    }
+
+    fn cost_rows(&self) -> Vec<(&str, String)> {
+        let Link { bits_per_s, latency_s, time_s } = self.link;
+        let mut rows =
+            vec![("Rounds", self.cost.rounds.to_string()), ("Traffic", text::traffic(&self.cost.bytes))];
+        if self.update_bytes > 0 {
+            let ratio = self.cost.bytes.party_max as f64 / self.update_bytes as f64;
+            let update = text::bytes(self.update_bytes);
+            rows.push((
+                "Overhead",
+                format!("the busiest party moves {ratio:.2} times its update of {update}"),
+            ));
+        }
+        let link = format!("{} Mbit/s with {} of latency", bits_per_s / 1e6, seconds(latency_s));
+        rows.push(("Time", format!("{} on a link of {link}; computation comes on top", seconds(time_s))));
+        rows
+    }
+}
+
+/// Lists a plan's fields under their own names, so that none is missed as plans grow.
+fn flatten(label: &str, value: &Value, rows: &mut Vec<(String, String)>) {
+    match value {
+        Value::Null => {}
+        Value::Object(fields) => fields.iter().for_each(|(name, field)| {
+            flatten(format!("{label} {}", name.replace(['_', '-'], " ")).trim(), field, rows);
+        }),
+        Value::Array(items) if items.iter().any(Value::is_object) => {
+            items
+                .iter()
+                .enumerate()
+                .for_each(|(index, item)| flatten(&format!("{label} {index}"), item, rows));
+        }
+        Value::String(text) => rows.push((label.into(), text.clone())),
+        Value::Bool(set) => rows.push((label.into(), if *set { "yes" } else { "no" }.into())),
+        other => rows.push((label.into(), other.to_string())),
+    }
+}

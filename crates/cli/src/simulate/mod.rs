@@ -1,0 +1,163 @@
+//! `hushsum simulate`: every party in this process, through the real protocol.
+
+mod limits;
+mod summary;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use hushsum::{DType, InputError, Inputs, Layout, Plan};
+use hushsum_sim::{Engine, Scenario, Simulated, committee, sum};
+use strum::{EnumMessage, VariantArray};
+
+use crate::error::Error;
+use crate::files::{self, Output, TensorFile};
+use crate::options::{RULES, RuleArg, Settings};
+use crate::parse::{choice, whole};
+use crate::terminal::{self, Progress};
+use crate::text;
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true, after_help = after_help(), override_usage = USAGE)]
+pub struct Args {
+    #[command(flatten)]
+    rule: RuleArg,
+
+    /// One update for each party: .safetensors, .npz or .npy
+    #[arg(value_name = "FILE", required_unless_present_any = ["parties", "dim"], requires = "output")]
+    files: Vec<PathBuf>,
+
+    /// Where the result goes; the extension picks the format
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// In place of files: this many parties, with generated float32 values in (-1, 1)
+    #[arg(long, value_name = "N", value_parser = whole::<usize>, requires = "dim", conflicts_with = "files")]
+    parties: Option<usize>,
+
+    /// The number of generated values for each party
+    #[arg(long, value_name = "D", value_parser = whole::<usize>, requires = "parties", conflicts_with = "files")]
+    dim: Option<usize>,
+
+    /// Sum and mean: a whole-number weight for each party, such as 1,2,5
+    #[arg(long, value_name = "LIST", value_parser = whole::<u64>, value_delimiter = ',', allow_hyphen_values = true)]
+    weights: Option<Vec<u64>>,
+
+    /// Aggregate the differences from this model, and add it back
+    #[arg(long, value_name = "FILE")]
+    base: Option<PathBuf>,
+
+    /// Committee rules: the way in which committees count
+    #[arg(long, value_parser = choice::<Engine>(), default_value_t)]
+    engine: Engine,
+
+    /// Print the report as JSON, and nothing else, on standard output
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    settings: Settings,
+
+    #[command(flatten)]
+    faults: Faults,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Faults to stage")]
+struct Faults {
+    /// Parties that vanish just before they send their input, numbered from 0, such as 0,3
+    #[arg(long, value_name = "LIST", value_parser = whole::<usize>, value_delimiter = ',')]
+    drop: Vec<usize>,
+
+    /// The way in which the cheaters misbehave; the ways are listed below
+    #[arg(long, value_name = "NAME")]
+    cheat: Option<String>,
+
+    /// Parties that misbehave, numbered from 0, such as 0,3
+    #[arg(long, value_name = "LIST", value_parser = whole::<usize>, value_delimiter = ',')]
+    cheaters: Vec<usize>,
+}
+
+const USAGE: &str = "\
+hushsum simulate [OPTIONS] <RULE> <FILE>... --output <FILE>
+       hushsum simulate [OPTIONS] <RULE> --parties <N> --dim <D>";
+
+fn after_help() -> String {
+    fn list<Cheat: VariantArray + EnumMessage + ToString>() -> String {
+        let width = Cheat::VARIANTS.iter().map(|cheat| cheat.to_string().len()).max().unwrap_or(0);
+        let line = |cheat: &Cheat| {
+            let about = cheat.get_documentation().unwrap_or_default().replace('\n', " ");
+            text::wrap(format!("  {:width$} ", cheat.to_string()), &about)
+        };
+        Cheat::VARIANTS.iter().map(line).collect::<Vec<_>>().join("\n")
+    }
+    let (sum, committee) = (list::<sum::Cheat>(), list::<committee::Cheat>());
+    format!("{RULES}\n\nCheats for sum and mean:\n{sum}\n\nCheats for the committee rules:\n{committee}")
+}
+
+pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
+    let Simulated { report, .. } = args.simulate().map_err(|error| args.name_the_file(error))?;
+    Ok(if args.json { text::json(out, &report) } else { summary::print(out, &report, args) }?)
+}
+
+impl Args {
+    /// Checks all that the files' headers can tell, and only then reads them and runs.
+    fn simulate(&self) -> Result<Simulated, Error> {
+        let scenario = self.scenario();
+        let paths: Vec<&Path> = self.files.iter().chain(&self.base).map(PathBuf::as_path).collect();
+        let opened = files::open_all(&paths)?;
+        let (inputs, base) = opened.split_at(self.files.len());
+        let (parties, layout) = match self.parties.zip(self.dim) {
+            Some((parties, dim)) => (parties, Layout::flat(DType::Float32, dim)),
+            None => (inputs.len(), Layout::common(inputs.iter().map(TensorFile::layout))?),
+        };
+        for base in base {
+            layout.check(&base.layout()).map_err(|error| InputError::Base(error.into()))?;
+        }
+        limits::check(&Plan::new(scenario.rule, parties, &layout, &scenario.options)?, parties, &layout)?;
+        let output = self.output.as_ref().map(|path| Output::new(path, &layout, &opened)).transpose()?;
+
+        let mut updates = files::read_all(&opened)?;
+        let base = self.base.as_ref().and_then(|_| updates.pop());
+        if let Some(dim) = self.dim {
+            updates = hushsum_sim::generate(parties, dim, 0);
+        }
+        let inputs = Inputs { updates: &updates, weights: self.weights.as_deref(), base: base.as_ref() };
+        let progress = Progress::new(scenario.rule.to_string());
+        let simulated = hushsum_sim::simulate_with_progress(&scenario, inputs, &mut |done| {
+            progress.set(done);
+            true
+        })?;
+        drop(progress);
+
+        if let Some(output) = output {
+            output.write(&simulated.value)?;
+            output.note().inspect(|note| terminal::tell("note", note));
+        }
+        Ok(simulated)
+    }
+
+    fn scenario(&self) -> Scenario {
+        Scenario {
+            options: self.settings.options(),
+            engine: self.engine,
+            drop: self.faults.drop.clone(),
+            cheat: self.faults.cheat.clone(),
+            cheaters: self.faults.cheaters.clone(),
+            ..Scenario::new(self.rule.rule)
+        }
+    }
+
+    /// The library knows parties by number, and users know them by their files.
+    fn name_the_file(&self, error: Error) -> Error {
+        let path = match &error {
+            Error::Input(InputError::Party { party, .. }) => self.files.get(*party),
+            Error::Input(InputError::Base(_)) => self.base.as_ref(),
+            _ => None,
+        };
+        match (path, error) {
+            (Some(path), Error::Input(error)) => Error::InFile { path: path.clone(), error: error.into() },
+            (_, error) => error,
+        }
+    }
+}
