@@ -87,11 +87,46 @@ pub struct Settings {
     /// party's values.
     #[arg(long, value_parser = choice::<OnExit>())]
     on_exit: Option<OnExit>,
+
+    /// Committee rules: the committees at the base of the tree; 1 seats everyone together [default: the
+    /// number with the least traffic]
+    #[arg(long, value_name = "C")]
+    committees: Option<usize>,
+
+    /// Committee rules: the most children of a committee [default: the number with the least traffic]
+    #[arg(long, value_name = "K")]
+    fanout: Option<usize>,
 }
 
 impl Settings {
     pub fn options(&self) -> Options {
-        let Self { faulty, dropouts, threat, max_weight, bits, range, clip, q, seed, on_exit } = *self;
-        Options { faulty, dropouts, threat, max_weight, bits, range, clip, q, seed, on_exit }
+        let Self {
+            faulty,
+            dropouts,
+            threat,
+            max_weight,
+            bits,
+            range,
+            clip,
+            q,
+            seed,
+            on_exit,
+            committees,
+            fanout,
+        } = *self;
+        Options {
+            faulty,
+            dropouts,
+            threat,
+            max_weight,
+            bits,
+            range,
+            clip,
+            q,
+            seed,
+            on_exit,
+            committees,
+            fanout,
+        }
     }
 }

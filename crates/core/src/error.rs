@@ -58,6 +58,8 @@ pub enum InputError {
     DuplicateKey { first: usize, second: usize },
     #[error("this key is not in the roster")]
     NotInRoster,
+    #[error("the saved state is damaged, or belongs to another aggregation")]
+    BadState,
     #[error(transparent)]
     Ledger(#[from] LedgerError),
 }
@@ -81,6 +83,9 @@ pub enum AggregationError {
     /// Nothing is left to happen, and this party has no result.
     #[error("party {0} ended without a result")]
     NoResult(usize),
+    /// The committees could not finish.
+    #[error(transparent)]
+    Committee(#[from] crate::committee::Failure),
     /// The caller stopped the run.
     #[error("the aggregation was interrupted")]
     Interrupted,

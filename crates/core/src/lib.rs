@@ -1,6 +1,7 @@
 //! Train one model together without showing anyone your updates.
 
 pub mod chance;
+pub mod channel;
 pub mod committee;
 pub mod crypto;
 pub mod encoding;

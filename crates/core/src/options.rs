@@ -100,6 +100,11 @@ pub struct Options {
     pub seed: Seed,
     /// Committees: what a party's exit in mid-search does.
     pub on_exit: Option<OnExit>,
+    /// Committees: how many the base of the tree has; 1 puts all parties in one. The planner picks
+    /// the cheapest by default, and refuses a number that is unsafe.
+    pub committees: Option<usize>,
+    /// Committees: the most children that one may have; by default the cheapest number.
+    pub fanout: Option<usize>,
 }
 
 impl Options {
@@ -111,6 +116,8 @@ impl Options {
             ("threat", self.threat.is_some() && !sum),
             ("max-weight", self.max_weight.is_some() && !sum),
             ("on-exit", self.on_exit.is_some() && sum),
+            ("committees", self.committees.is_some() && sum),
+            ("fanout", self.fanout.is_some() && sum),
             ("q", self.q.is_some() && rule != Rule::Quantile),
             ("bits", self.bits.is_some() && sign),
             ("range", self.range.is_some() && sign),

@@ -10,7 +10,7 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
 }
 
 /// The spare capacity that lets a channel seal a message in place.
-pub const SPARE: usize = 32;
+pub const SPARE: usize = 48;
 
 /// The length of [`encode`]'s result.
 pub fn encoded_len(message: &impl Serialize) -> usize {

@@ -75,10 +75,13 @@ impl Code {
     /// Mixes a member's shares of every dealer's random rows into shares of rows that are uniform,
     /// whatever the faulty dealers dealt. The map is a Cauchy matrix, so each of its square
     /// submatrices is invertible.
-    pub fn extract(&self, dealt: &[&[F]], rows: usize) -> Wiped<F> {
+    pub fn extract(&self, dealt: &[impl AsRef<[F]>], rows: usize) -> Wiped<F> {
+        if rows == 0 {
+            return Wiped::default();
+        }
         let rate = Self::extraction_rate(self.domain.size(), self.members, self.faulty);
         let known: Vec<usize> = (0..self.members).collect();
-        let inputs: Vec<Values> = dealt.iter().map(|rows| Values::Elements(rows)).collect();
+        let inputs: Vec<Values> = dealt.iter().map(|rows| Values::Elements(rows.as_ref())).collect();
         Interpolator::new(&self.domain, &known, self.members..self.members + rate).collect(&inputs, rows)
     }
 

@@ -1,0 +1,324 @@
+//! Private, authenticated channels from end to end, so that anyone may carry the messages.
+//!
+//! Each party signs one fresh X25519 key for the session and sends it to every peer. A message is then
+//! its AES-GCM ciphertext, followed by its number. Replays pass, since the protocols ignore repeats.
+
+use std::collections::BTreeMap;
+
+use hushsum_math::Wiped;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::crypto::{Digest, ExchangeKey, ExchangePublic, Secret, Signature, TAG};
+use crate::{Envelope, Error, Identity, Machine, Rng, Roster, Time, wire};
+
+/// The bytes that sealing adds to a message.
+pub const OVERHEAD: usize = TAG + size_of::<u64>();
+
+/// The bytes of the first message to each peer.
+pub const HELLO_LEN: usize = size_of::<Hello>() + size_of::<u64>();
+
+/// The number of a hello.
+const HELLO: [u8; 8] = [0; 8];
+
+/// How many messages may overtake their sender's hello: a first and a second round for each of two seats.
+const MOST_EARLY: usize = 8;
+
+/// Below this many bytes, a batch is not worth waking a thread for.
+const TASK_BYTES: usize = 1 << 17;
+
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    key: ExchangePublic,
+    signature: Signature,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Link {
+    /// No hello has come yet.
+    Waiting {
+        unsent: Vec<Wiped<u8>>,
+        early: Vec<Vec<u8>>,
+    },
+    Open {
+        key: Secret,
+        sent: u64,
+    },
+}
+
+/// One party's ends of its channels.
+#[derive(Serialize, Deserialize)]
+pub struct Channels {
+    session: Digest,
+    me: usize,
+    secret: Secret,
+    links: BTreeMap<usize, Link>,
+    /// Hellos, and messages that waited for one.
+    ready: Vec<(usize, Vec<u8>)>,
+    /// The number of messages that still wait.
+    unsent: usize,
+}
+
+impl Channels {
+    /// Starts a channel to each of the `peers`.
+    pub fn new(
+        session: Digest,
+        me: usize,
+        identity: &Identity,
+        peers: impl IntoIterator<Item = usize>,
+        rng: &mut Rng,
+    ) -> Self {
+        let secret = rng.secret();
+        let key = ExchangeKey::from_secret(&secret).public();
+        let hello = Hello { key, signature: identity.sign("channel key", &(session, me, key)) };
+        let hello = [&wire::encode(&hello)[..], &HELLO].concat();
+        let waiting = |peer| (peer, Link::Waiting { unsent: Vec::new(), early: Vec::new() });
+        let links: BTreeMap<usize, Link> =
+            peers.into_iter().filter(|&peer| peer != me).map(waiting).collect();
+        let ready = links.keys().map(|&peer| (peer, hello.clone())).collect();
+        Self { session, me, secret, links, ready, unsent: 0 }
+    }
+
+    /// What to send now. Messages to a peer whose hello has not come wait for it.
+    pub fn seal(&mut self, messages: Vec<Envelope>) -> Vec<Envelope> {
+        let mut numbered = Vec::with_capacity(messages.len());
+        for Envelope { peer, bytes } in messages {
+            match self.links.get_mut(&peer) {
+                Some(Link::Open { sent, .. }) => {
+                    *sent += 1;
+                    numbered.push((*sent, Envelope { peer, bytes }));
+                }
+                Some(Link::Waiting { unsent, .. }) => {
+                    unsent.push(bytes.into());
+                    self.unsent += 1;
+                }
+                None => drop(Wiped::from(bytes)),
+            }
+        }
+        let least = task_len(numbered.iter().map(|(_, envelope)| envelope));
+        numbered.par_iter_mut().with_min_len(least).for_each(|(number, Envelope { peer, bytes })| {
+            seal(self.key(*peer).expect("numbered on an open link"), (self.me, *peer), *number, bytes);
+        });
+        let ready = std::mem::take(&mut self.ready).into_iter().map(|(peer, bytes)| Envelope { peer, bytes });
+        ready.chain(numbered.into_iter().map(|(_, envelope)| envelope)).collect()
+    }
+
+    /// The authentic messages among those that arrived, decrypted.
+    pub fn open(&mut self, roster: &Roster, inbox: Vec<Envelope>) -> Vec<Envelope> {
+        let (hellos, mut sealed): (Vec<_>, Vec<_>) =
+            inbox.into_iter().partition(|m| m.bytes.ends_with(&HELLO));
+        if !hellos.is_empty() {
+            sealed.splice(..0, self.greet(roster, hellos));
+        }
+        sealed.retain_mut(|Envelope { peer, bytes }| match self.links.get_mut(peer) {
+            Some(Link::Waiting { early, .. }) => {
+                early.extend((early.len() < MOST_EARLY).then(|| std::mem::take(bytes)));
+                false
+            }
+            link => link.is_some(),
+        });
+        let least = task_len(sealed.iter());
+        let open = |Envelope { peer, mut bytes }| {
+            let number = u64::from_le_bytes(*bytes.last_chunk()?);
+            bytes.truncate(bytes.len() - size_of::<u64>());
+            self.key(peer)?.open(nonce((peer, self.me), number)?, &mut bytes)?;
+            Some(Envelope { peer, bytes })
+        };
+        sealed.into_par_iter().with_min_len(least).filter_map(open).collect()
+    }
+
+    /// Opens the links of valid hellos, and returns the messages that overtook them.
+    fn greet(&mut self, roster: &Roster, hellos: Vec<Envelope>) -> Vec<Envelope> {
+        let own = ExchangeKey::from_secret(&self.secret);
+        let own_public = own.public();
+        let agree = |Envelope { peer, bytes }: Envelope| {
+            self.links.get(&peer).filter(|link| matches!(link, Link::Waiting { .. }))?;
+            let Hello { key, signature } = wire::decode(bytes.strip_suffix(&HELLO)?)?;
+            roster.keys()[peer].signed("channel key", &(self.session, peer, key), &signature).then_some(())?;
+            let (mine, theirs) = ((self.me, own_public), (peer, key));
+            Some((peer, own.agree(&key, "channel", &(self.session, mine.min(theirs), mine.max(theirs)))?))
+        };
+        let keys: Vec<(usize, Secret)> = hellos.into_par_iter().with_min_len(4).filter_map(agree).collect();
+
+        let mut overtook = Vec::new();
+        for (peer, key) in keys {
+            let Some(Link::Waiting { unsent, early }) = self.links.get_mut(&peer) else { continue };
+            overtook.extend(early.drain(..).map(|bytes| Envelope { peer, bytes }));
+            let sent = unsent.len() as u64;
+            self.unsent -= unsent.len();
+            for (number, mut message) in (1..).zip(unsent.drain(..)) {
+                seal(&key, (self.me, peer), number, &mut message);
+                self.ready.push((peer, message.release()));
+            }
+            self.links.insert(peer, Link::Open { key, sent });
+        }
+        overtook
+    }
+
+    fn key(&self, peer: usize) -> Option<&Secret> {
+        if let Link::Open { key, .. } = self.links.get(&peer)? { Some(key) } else { None }
+    }
+}
+
+/// Both directions share a key, so the nonce tells them apart.
+fn nonce((from, to): (usize, usize), number: u64) -> Option<u64> {
+    Some(number.checked_mul(2)? + u64::from(from < to))
+}
+
+fn seal(key: &Secret, direction: (usize, usize), number: u64, message: &mut Vec<u8>) {
+    key.seal(nonce(direction, number).expect("fewer than 2^63 messages"), message);
+    message.extend(number.to_le_bytes());
+}
+
+fn task_len<'a>(messages: impl ExactSizeIterator<Item = &'a Envelope>) -> usize {
+    let count = messages.len();
+    TASK_BYTES * count / messages.map(|message| message.bytes.len() + 1024).sum::<usize>().max(1)
+}
+
+/// A machine whose messages travel through [`Channels`].
+pub struct Sealed<M> {
+    pub(crate) inner: M,
+    pub(crate) roster: Roster,
+    pub(crate) ends: Ends,
+}
+
+/// What a [`Sealed`] machine adds to the state of the one inside.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ends {
+    channels: Channels,
+    /// How long a hello may take to come, and when that time is up, until it is.
+    patience: Option<(std::time::Duration, Option<Time>)>,
+}
+
+impl<M: Machine> Sealed<M> {
+    /// Peers whose hello takes longer than `patience` are absent, and nothing is kept for them.
+    pub fn around(inner: M, channels: Channels, roster: Roster, patience: std::time::Duration) -> Self {
+        Self { inner, roster, ends: Ends { channels, patience: Some((patience, None)) } }
+    }
+
+    /// Puts another machine between the channels and the one inside, before it starts.
+    pub fn wrap<W: Machine>(self, wrap: impl FnOnce(M) -> W) -> Sealed<W> {
+        Sealed { inner: wrap(self.inner), roster: self.roster, ends: self.ends }
+    }
+}
+
+impl<M: Machine> Machine for Sealed<M> {
+    type Output = M::Output;
+
+    fn receive(&mut self, now: Time, inbox: Vec<Envelope>) {
+        let Ends { channels, patience } = &mut self.ends;
+        self.inner.receive(now, channels.open(&self.roster, inbox));
+        if patience.take_if(|(wait, until)| *until.get_or_insert(now + *wait) <= now).is_some() {
+            channels.links.retain(|_, link| matches!(link, Link::Open { .. }));
+            channels.unsent = 0;
+        }
+    }
+
+    fn send(&mut self) -> Vec<Envelope> {
+        loop {
+            let batch = self.inner.send();
+            let drained = batch.is_empty();
+            let sealed = self.ends.channels.seal(batch);
+            if drained || !sealed.is_empty() {
+                return sealed;
+            }
+        }
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.inner.deadline().into_iter().chain(self.ends.patience.and_then(|(_, until)| until)).min()
+    }
+
+    fn progress(&self) -> f64 {
+        self.inner.progress()
+    }
+
+    fn outcome(&mut self) -> Option<Result<M::Output, Error>> {
+        // A peer whose hello is still on its way needs my last messages too.
+        if self.ends.channels.unsent > 0 { None } else { self.inner.outcome() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Pair {
+        roster: Roster,
+        ends: [Channels; 2],
+    }
+
+    fn pair(sessions: [u8; 2], seed: u64) -> Pair {
+        let identities = [0, 1].map(|party| Identity::generate(&mut Rng::insecure_from_seed(party)));
+        let rng = &mut Rng::insecure_from_seed(seed);
+        let ends = [0, 1].map(|me| Channels::new([sessions[me]; 32], me, &identities[me], [1 - me], rng));
+        Pair { roster: Roster::new(identities.iter().map(Identity::public).collect()).unwrap(), ends }
+    }
+
+    impl Pair {
+        fn say(&mut self, from: usize, texts: &[&str]) -> Vec<Vec<u8>> {
+            let messages =
+                texts.iter().map(|text| Envelope { peer: 1 - from, bytes: text.as_bytes().into() });
+            self.ends[from].seal(messages.collect()).into_iter().map(|message| message.bytes).collect()
+        }
+
+        fn hear(&mut self, to: usize, frames: &[Vec<u8>]) -> Vec<String> {
+            let inbox = frames.iter().map(|bytes| Envelope { peer: 1 - to, bytes: bytes.clone() }).collect();
+            self.ends[to]
+                .open(&self.roster, inbox)
+                .into_iter()
+                .map(|m| String::from_utf8(m.bytes).unwrap())
+                .collect()
+        }
+
+        fn greet(&mut self) {
+            for from in [0, 1] {
+                let hello = self.say(from, &[]);
+                self.hear(1 - from, &hello);
+            }
+        }
+    }
+
+    #[test]
+    fn messages_wait_for_the_hello_in_both_directions() {
+        let mut pair = pair([1, 1], 9);
+        let (first, second) = (pair.say(0, &["secret"]), pair.say(1, &[]));
+        assert_eq!(first.iter().map(Vec::len).collect::<Vec<_>>(), [HELLO_LEN]);
+        pair.hear(0, &second);
+        let sealed = pair.say(0, &[]);
+        assert_eq!(sealed[0].len(), "secret".len() + OVERHEAD);
+        assert!(!sealed[0].starts_with(b"secret"));
+        assert!(pair.hear(1, &sealed).is_empty());
+        assert_eq!(pair.hear(1, &first), ["secret"]);
+    }
+
+    #[test]
+    fn a_relay_can_neither_alter_nor_reflect_nor_carry_over() {
+        let (mut pair, mut other_run) = (pair([1, 1], 9), pair([1, 1], 10));
+        pair.greet();
+        other_run.greet();
+        let sealed = pair.say(0, &["secret"]);
+        for at in 0..sealed[0].len() {
+            let mut altered = sealed[0].clone();
+            altered[at] ^= 0x80;
+            assert!(pair.hear(1, &[altered, sealed[0][..at].into()]).is_empty());
+        }
+        assert!(pair.hear(0, &sealed).is_empty());
+        assert!(other_run.hear(1, &sealed).is_empty());
+        assert_eq!(pair.hear(1, &sealed), ["secret"]);
+    }
+
+    #[test]
+    fn a_hello_needs_the_peers_signature_for_this_session() {
+        let mut pair = pair([1, 2], 9);
+        pair.greet();
+        assert!(pair.say(0, &["secret"]).is_empty());
+
+        let mut pair = self::pair([1, 1], 9);
+        let mut hello = pair.say(1, &[]);
+        hello[0][..32].copy_from_slice(&ExchangeKey::from_secret(&Secret::new([5; 32])).public().0);
+        pair.say(0, &[]);
+        pair.hear(0, &hello);
+        assert!(pair.say(0, &["secret"]).is_empty());
+    }
+}

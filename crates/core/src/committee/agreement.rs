@@ -1,0 +1,300 @@
+//! A committee's agreement on whose dealings count.
+//!
+//! If all dealings check, three rounds and a confirm are enough, and no timer fires. Otherwise the
+//! members hold a [`Dispute`] and then agree by the [`PhaseKing`]. While the network keeps time no honest
+//! dealer is excluded, since counts with and without it would give away its bits.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hushsum_math::Wiped;
+use hushsum_math::bits::BitRows;
+use rayon::prelude::*;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::complaint::longest_round;
+use super::dealing::{Checked, Checker, Shared};
+use super::dispute::{self, Dispute};
+use super::king::PhaseKing;
+use super::message::round::*;
+use super::message::{Confirm, Forward, Kind, body};
+use super::rounds::{Heard, Rounds};
+use super::{Context, Failure};
+use crate::crypto::{Digest, Secret, hash};
+use crate::{Identity, Time, wire};
+
+/// Messages to the members of my committee, by seat.
+pub(super) type Said = Vec<(usize, Kind, Wiped<u8>)>;
+
+/// What `m - t` members confirmed.
+pub(super) struct Agreed {
+    /// The dealers that stop counting.
+    pub excluded: Vec<usize>,
+    /// Every dealing that counts, if I have checked each of them myself.
+    pub dealings: Option<Vec<Checked>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Stage {
+    /// Rounds 1 to 3.
+    Checking,
+    /// Rounds 4 to 8, if I voted that all is well.
+    Content,
+    /// Rounds 4 to 8 otherwise.
+    Disputing(Dispute),
+    Agreeing(PhaseKing),
+}
+
+/// One member's part in the agreement of one pass.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Agreement {
+    seat: usize,
+    pub rounds: Rounds,
+    stage: Stage,
+    /// My bits, and the secret that my dealing and my keys come from.
+    bits: BitRows,
+    secret: Secret,
+    /// An entry for each dealer that is not yet excluded, with its dealing if that checked.
+    held: BTreeMap<usize, Option<Checked>>,
+    /// Whether `m - t` members hold the proofs that I hold, and whether all do.
+    settled: bool,
+    unanimous: bool,
+    has_confirmed: bool,
+    confirmers: BTreeSet<usize>,
+    confirms: BTreeMap<Confirm, usize>,
+}
+
+impl Agreement {
+    /// Starts the first round, by dealing.
+    pub fn start(
+        context: &Context,
+        identity: &Identity,
+        seat: usize,
+        rounds: Rounds,
+        excluded: &BTreeSet<usize>,
+        (bits, secret): (BitRows, Secret),
+    ) -> (Self, Said) {
+        let held = (0..context.code.members)
+            .filter(|dealer| !excluded.contains(dealer))
+            .map(|dealer| (dealer, None))
+            .collect();
+        let (settled, unanimous, has_confirmed, confirmers, confirms) = Default::default();
+        let stage = Stage::Checking;
+        let agreement = Self {
+            seat,
+            rounds,
+            stage,
+            bits,
+            secret,
+            held,
+            settled,
+            unanimous,
+            has_confirmed,
+            confirmers,
+            confirms,
+        };
+        let dealing =
+            if excluded.contains(&seat) { silence(context) } else { agreement.deal(context, identity) };
+        let said = agreement.address(Kind::Round(DEAL), dealing);
+        (agreement, said)
+    }
+
+    fn deal(&self, context: &Context, identity: &Identity) -> Vec<Wiped<u8>> {
+        Shared::new(context, self.seat, &self.bits, &self.secret).prove().sign(identity)
+    }
+
+    fn address(&self, kind: Kind, bodies: Vec<Wiped<u8>>) -> Said {
+        let heeded = bodies.into_iter().enumerate().filter(|(seat, _)| !self.rounds.given_up.contains(seat));
+        heeded.map(|(seat, body)| (seat, kind, body)).collect()
+    }
+
+    /// Takes a member's message of a round. One that is too long counts as empty.
+    pub fn hear(&mut self, context: &Context, now: Time, sender: usize, round: u32, body: Wiped<u8>) {
+        let code = &context.code;
+        let longest = match round {
+            DEAL => context.dealing_len(sender, self.seat),
+            ACCUSE..=CONVICT => longest_round(context.shape, code.members, code.faulty, code.dimension()),
+            _ => 64 + 2 * code.members,
+        };
+        self.rounds.hear(now, sender, round, if body.len() <= longest { body } else { Wiped::default() });
+    }
+
+    /// Takes a member's first confirm, even if I have given up on that member.
+    pub fn hear_confirm(&mut self, sender: usize, body: &[u8]) {
+        let is_sound = |confirm: &Confirm| {
+            confirm.excluded.is_sorted_by(|a, b| a < b)
+                && confirm.excluded.iter().all(|d| self.held.contains_key(d))
+        };
+        if let Some(confirm) = wire::decode(body).filter(is_sound).filter(|_| self.confirmers.insert(sender))
+        {
+            *self.confirms.entry(confirm).or_default() += 1;
+        }
+    }
+
+    /// Does the next thing that is due, if any, and returns what to say.
+    pub fn advance(
+        &mut self,
+        context: &Context,
+        identity: &Identity,
+        now: Time,
+    ) -> Result<Option<Said>, Failure> {
+        // One of more than t members is honest, so what they confirm is safe to copy.
+        if let Some(confirm) = self.confirmed_by(context.code.faulty + 1).filter(|_| !self.has_confirmed) {
+            return Ok(Some(self.confirm(context, Some(confirm))));
+        }
+        let round = self.rounds.round;
+        let Some(heard) = self.rounds.close(now)? else { return Ok(None) };
+        if round >= self.rounds.pace.last_round() {
+            return Err(Failure::NoAgreement);
+        }
+        let (bodies, counted) = match round {
+            DEAL..=VOTE => self.close_checking(context, identity, round, heard),
+            ACCUSE..=CONVICT => (self.close_disputing(context, identity, round, heard), None),
+            _ => {
+                let Stage::Agreeing(king) = &mut self.stage else {
+                    unreachable!("round 8 starts the phase king")
+                };
+                let (bits, counted) = king.close((round - AGREE) as usize, &decode_all(heard));
+                (to_all(context, &bits), counted)
+            }
+        };
+        let mut said = self.confirm(context, counted.and_then(|counted| self.own_confirm(context, &counted)));
+        said.extend(self.address(Kind::Round(round + 1), bodies));
+        Ok(Some(said))
+    }
+
+    /// Returns the next round's messages, and who counts if that is certain.
+    fn close_checking(
+        &mut self,
+        context: &Context,
+        identity: &Identity,
+        round: u32,
+        heard: Heard,
+    ) -> (Vec<Wiped<u8>>, Option<Vec<bool>>) {
+        let everyone = heard.len();
+        match round {
+            DEAL => {
+                let checker = Checker::new(context, self.seat);
+                let dealt: Vec<_> =
+                    heard.into_iter().filter(|(dealer, _)| self.held.contains_key(dealer)).collect();
+                let checked =
+                    dealt.into_par_iter().map(|(dealer, message)| (dealer, checker.check(dealer, message)));
+                self.held.par_extend(checked);
+                (to_all(context, &self.proofs(context, &[])), None)
+            }
+            REPORT => {
+                let mine = self.proofs(context, &[]);
+                let alike = decode_all::<Option<Digest>>(heard)
+                    .iter()
+                    .filter(|(_, theirs)| mine.is_some() && *theirs == mine)
+                    .count();
+                (self.settled, self.unanimous) =
+                    (alike >= context.code.members - context.code.faulty, alike == everyone);
+                (to_all(context, &self.unanimous), None)
+            }
+            _ if self.unanimous => {
+                self.stage = Stage::Content;
+                let ayes = decode_all(heard).iter().filter(|&&(_, aye)| aye).count();
+                (silence(context), (ayes == everyone).then(|| vec![true; context.code.members]))
+            }
+            _ => {
+                let (dispute, accuse) =
+                    Dispute::accuse(context, self.seat, &self.held, &self.secret, identity);
+                self.stage = Stage::Disputing(dispute);
+                (to_all(context, &accuse), None)
+            }
+        }
+    }
+
+    fn close_disputing(
+        &mut self,
+        context: &Context,
+        identity: &Identity,
+        round: u32,
+        heard: Heard,
+    ) -> Vec<Wiped<u8>> {
+        let members = context.code.members;
+        match (round, &mut self.stage) {
+            (ACCUSE, Stage::Disputing(dispute)) => {
+                dispute.hear_accusations(context, decode_all(heard));
+                to_each((0..members).map(|dealer| dispute.ask(context, dealer).unwrap_or_default()))
+            }
+            (ASK, _) if self.held.contains_key(&self.seat) => {
+                let deal = || self.deal(context, identity);
+                to_each(dispute::answer(context, self.seat, decode_all(heard), deal, &self.secret, identity))
+            }
+            (ANSWER, Stage::Disputing(dispute)) => to_each(dispute.forward(context, decode_all(heard))),
+            (ANSWER, _) => to_all(context, &Forward { answers: Vec::new(), vouched: vec![true; members] }),
+            (FORWARD, Stage::Disputing(dispute)) => {
+                dispute.hear_answers(context, decode_all(heard), &mut self.held, self.settled);
+                to_all(context, &dispute.evidence(context))
+            }
+            (CONVICT, stage) => {
+                let bits = match std::mem::replace(stage, Stage::Content) {
+                    Stage::Disputing(dispute) => dispute.judge(context, decode_all(heard)),
+                    _ => (0..members).map(|dealer| self.held.contains_key(&dealer)).collect(),
+                };
+                let king = PhaseKing::new(context.code.faulty, self.seat, bits);
+                let bodies = to_all(context, &king.bits());
+                self.stage = Stage::Agreeing(king);
+                bodies
+            }
+            _ => silence(context),
+        }
+    }
+
+    /// The hash of the proofs of all dealers but the `excluded`, if I hold a column from each.
+    fn proofs(&self, context: &Context, excluded: &[usize]) -> Option<Digest> {
+        let counted = self.held.iter().filter(|(dealer, _)| excluded.binary_search(dealer).is_err());
+        let digests: Vec<Digest> =
+            counted.map(|(_, dealing)| Some(dealing.as_ref()?.signed.digest)).collect::<Option<_>>()?;
+        Some(hash("proofs", &(context.digest, serde_bytes::Bytes::new(digests.as_flattened()))))
+    }
+
+    fn own_confirm(&self, context: &Context, counted: &[bool]) -> Option<Confirm> {
+        let excluded: Vec<usize> = self.held.keys().copied().filter(|&dealer| !counted[dealer]).collect();
+        Some(Confirm { proofs: self.proofs(context, &excluded)?, excluded })
+    }
+
+    /// Confirms at most once, so that two different confirms never both reach `m - t`.
+    fn confirm(&mut self, context: &Context, confirm: Option<Confirm>) -> Said {
+        let Some(confirm) = confirm.filter(|_| !self.has_confirmed) else { return Said::new() };
+        self.has_confirmed = true;
+        self.address(Kind::Confirm, to_all(context, &confirm))
+    }
+
+    fn confirmed_by(&self, members: usize) -> Option<Confirm> {
+        self.confirms.iter().find(|&(_, &count)| count >= members).map(|(confirm, _)| confirm.clone())
+    }
+
+    /// The outcome, once `m - t` members confirm it and I have had my say.
+    pub fn agreed(&mut self, context: &Context) -> Option<Agreed> {
+        let quorum = context.code.members - context.code.faulty;
+        let Confirm { excluded, proofs } = self.confirmed_by(quorum).filter(|_| self.has_confirmed)?;
+        // A sum that lacks a dealer, or has another proof's column, must never leave this party.
+        let complete = self.proofs(context, &excluded) == Some(proofs);
+        let counted = std::mem::take(&mut self.held)
+            .into_iter()
+            .filter(|(dealer, _)| excluded.binary_search(dealer).is_err());
+        let dealings = complete.then(|| counted.filter_map(|(_, dealing)| dealing).collect());
+        Some(Agreed { excluded, dealings })
+    }
+}
+
+/// The well-formed messages of a round. The others say nothing.
+fn decode_all<T: DeserializeOwned>(heard: Heard) -> Vec<(usize, T)> {
+    heard.into_iter().filter_map(|(seat, body)| Some((seat, wire::decode(&body)?))).collect()
+}
+
+fn to_each(messages: impl IntoIterator<Item = impl Serialize>) -> Vec<Wiped<u8>> {
+    messages.into_iter().map(|message| wire::encode(&message).into()).collect()
+}
+
+fn to_all(context: &Context, message: &impl Serialize) -> Vec<Wiped<u8>> {
+    let encoded = wire::encode(message);
+    (0..context.code.members).map(|_| body(&encoded)).collect()
+}
+
+fn silence(context: &Context) -> Vec<Wiped<u8>> {
+    to_all(context, &())
+}

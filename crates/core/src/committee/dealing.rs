@@ -1,0 +1,227 @@
+//! A dealer's message to one member, and that member's check.
+//!
+//! The message is the member's column, its salt, its Merkle path, the proof, and the dealer's signature.
+//! For `t` members the column is left out, and grows from the salt.
+
+use hushsum_math::bits::BitRows;
+use hushsum_math::proof::{Shape, Verifier, Witness};
+use hushsum_math::{Ext, F, Keystream, Wiped, vector};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::Context;
+use super::merkle::{self, MerkleTree};
+use crate::crypto::{Digest, Secret, Signature};
+use crate::{Identity, wire};
+
+const SALT: usize = 32;
+
+/// The length of a dealing. Every length comes from here, and none from a message.
+pub(super) fn dealing_len(shape: Shape, members: usize, dimension: usize, seeded: bool) -> usize {
+    let elements = shape.proof_len(dimension) + if seeded { 0 } else { shape.column_len() };
+    size_of::<F>() * elements + SALT + size_of::<Digest>() * merkle::depth(members) + size_of::<Signature>()
+}
+
+impl Context<'_> {
+    /// The length of a dealer's message to a member.
+    pub fn dealing_len(&self, dealer: usize, member: usize) -> usize {
+        dealing_len(self.shape, self.code.members, self.code.dimension(), self.code.is_seeded(dealer, member))
+    }
+
+    fn column_bytes(&self, dealer: usize, member: usize) -> usize {
+        if self.code.is_seeded(dealer, member) { 0 } else { size_of::<F>() * self.shape.column_len() }
+    }
+
+    /// Where the proof's challenges start.
+    fn commitment(&self, dealer: usize, root: &Digest) -> Digest {
+        blake3::keyed_hash(&self.digest, [*root, bytemuck::cast([dealer as u64, 0, 0, 0])].as_flattened())
+            .into()
+    }
+}
+
+/// A dealing whose rows are shared, and not yet committed to.
+pub struct Shared<'a> {
+    context: &'a Context<'a>,
+    dealer: usize,
+    witness: Witness<'a>,
+    messages: Vec<Wiped<u8>>,
+}
+
+impl<'a> Shared<'a> {
+    /// Shares the bits. The same secret gives the same dealing again, so a dealer keeps only that.
+    pub fn new(context: &'a Context, dealer: usize, bits: &'a BitRows, secret: &Secret) -> Self {
+        let (code, secret) = (&context.code, secret.derive("dealing", &context.digest));
+        let mut seeds = Vec::new();
+        let message = |member: usize| {
+            let salt = secret.derive("salt", &member);
+            let mut message = Wiped::with_capacity(context.dealing_len(dealer, member) + wire::SPARE);
+            message.resize(context.column_bytes(dealer, member), 0);
+            message.extend(salt.expose());
+            seeds.extend(code.is_seeded(dealer, member).then(|| (member, salt.keystream())));
+            message
+        };
+        let mut messages: Vec<Wiped<u8>> = (0..code.members).map(message).collect();
+        let witness =
+            Witness::new(code, context.shape, bits, &seeds, &secret.derive("own rows", &()).keystream());
+        witness.encode(columns(context, dealer, &mut messages));
+        Self { context, dealer, witness, messages }
+    }
+
+    /// The columns that are sent in full, each with its member.
+    pub fn columns(&mut self) -> impl Iterator<Item = (usize, &mut [F])> {
+        columns(self.context, self.dealer, &mut self.messages)
+    }
+
+    /// Commits to the columns, and proves that the secrets are bits.
+    pub fn prove(self) -> Proved<'a> {
+        let Self { context, dealer, witness, messages } = self;
+        let least = (1 << 14) / context.shape.column_len();
+        let leaves: Vec<Digest> =
+            messages.par_iter().with_min_len(least).map(|salted| merkle::leaf(salted)).collect();
+        let tree = MerkleTree::new(&leaves);
+        let commitment = context.commitment(dealer, &tree.root());
+        Proved { context, dealer, messages, tree, commitment, proof: witness.prove(&commitment) }
+    }
+}
+
+fn columns<'m>(
+    context: &Context,
+    dealer: usize,
+    messages: &'m mut [Wiped<u8>],
+) -> impl Iterator<Item = (usize, &'m mut [F])> {
+    let column = move |(member, message): (usize, &'m mut Wiped<u8>)| {
+        (member, bytemuck::cast_slice_mut(&mut message[..context.column_bytes(dealer, member)]))
+    };
+    messages.iter_mut().enumerate().map(column).filter(|(_, column): &(usize, &mut [F])| !column.is_empty())
+}
+
+/// A dealing that lacks only its signature.
+pub struct Proved<'a> {
+    context: &'a Context<'a>,
+    dealer: usize,
+    messages: Vec<Wiped<u8>>,
+    tree: MerkleTree,
+    /// The hash of the context, the dealer and all columns.
+    pub commitment: Digest,
+    /// The proof.
+    pub proof: Vec<[Ext; 2]>,
+}
+
+impl Proved<'_> {
+    /// The message for each member.
+    pub fn sign(mut self, identity: &Identity) -> Vec<Wiped<u8>> {
+        let proof: &[u8] = bytemuck::cast_slice(&self.proof);
+        let digest = blake3::keyed_hash(&self.commitment, proof).into();
+        let signature = Signed::new(self.context, self.dealer, digest, identity).signature;
+        for (member, message) in self.messages.iter_mut().enumerate() {
+            self.tree.path(member).for_each(|sibling| message.extend(sibling));
+            message.extend(proof);
+            message.extend(signature.0.as_flattened());
+        }
+        self.messages
+    }
+}
+
+/// The digest of a whole proof, and what claims to be its dealer's signature.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Signed {
+    /// The dealer's seat.
+    pub dealer: usize,
+    /// The hash of the commitment and the proof.
+    pub digest: Digest,
+    /// The signature.
+    pub signature: Signature,
+}
+
+impl Signed {
+    /// Signs a digest.
+    pub fn new(context: &Context, dealer: usize, digest: Digest, identity: &Identity) -> Self {
+        Self { dealer, digest, signature: context.sign(identity, "dealing", &(dealer, digest)) }
+    }
+
+    /// Whether the dealer signed it.
+    pub fn is_valid(&self, context: &Context) -> bool {
+        context.signed(self.dealer, "dealing", &(self.dealer, self.digest), &self.signature)
+    }
+}
+
+/// A dealing that passed its member's check. Its signature matters only in a dispute, and is not checked.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Checked {
+    /// The proof's digest.
+    pub signed: Signed,
+    /// The column and its salt.
+    salted: Wiped<u8>,
+}
+
+/// One member's check of dealings.
+pub struct Checker<'a> {
+    context: &'a Context<'a>,
+    member: usize,
+    verifier: Verifier,
+}
+
+impl<'a> Checker<'a> {
+    /// The check of the member in this seat.
+    pub fn new(context: &'a Context, member: usize) -> Self {
+        Self { context, member, verifier: Verifier::new(&context.code, context.shape, member) }
+    }
+
+    /// Checks a dealer's message.
+    pub fn check(&self, dealer: usize, mut message: Wiped<u8>) -> Option<Checked> {
+        let Self { context, member, .. } = *self;
+        if message.len() != context.dealing_len(dealer, member) {
+            return None;
+        }
+        let (salted, rest) = message.split_at(context.column_bytes(dealer, member) + SALT);
+        let (path, rest) = rest.split_at(size_of::<Digest>() * merkle::depth(context.code.members));
+        let (proof, signature) = rest.split_last_chunk::<{ size_of::<Signature>() }>()?;
+
+        let commitment =
+            context.commitment(dealer, &merkle::root(merkle::leaf(salted), member, path.as_chunks().0));
+        F::slice(&salted[..salted.len() - SALT])?;
+        let elements = bytemuck::cast_slice(F::slice(proof)?);
+        with_column(context, salted, |column| self.verifier.accepts(&commitment, column, elements))
+            .then_some(())?;
+
+        let digest = blake3::keyed_hash(&commitment, proof).into();
+        let (signed, len) =
+            (Signed { dealer, digest, signature: Signature(bytemuck::cast(*signature)) }, salted.len());
+        message.truncate(len);
+        Some(Checked { signed, salted: message })
+    }
+}
+
+/// My shares of the sum of the bit rows, and of each member's random rows.
+pub(super) fn add(context: &Context, dealings: Vec<Checked>) -> (Wiped<F>, Vec<Wiped<F>>) {
+    let Shape { bit_rows, random_rows } = context.shape;
+    let mut random = vec![Wiped::default(); context.code.members];
+    let mut places: Vec<Option<&mut Wiped<F>>> = random.iter_mut().map(Some).collect();
+    let dealings: Vec<_> =
+        dealings.into_iter().map(|dealing| (places[dealing.signed.dealer].take(), dealing)).collect();
+    // Each thread has a sum of its own, so there should be no more of them than threads.
+    let least = (dealings.len() / rayon::current_num_threads()).max((1 << 16) / context.shape.column_len());
+    let sums = dealings.into_par_iter().with_min_len(least).fold(
+        || Wiped::zeros(bit_rows),
+        |mut sums, (random, dealing)| {
+            with_column(context, &dealing.salted, |column| {
+                vector::add(&mut sums, column);
+                *random.expect("one dealing from each dealer") =
+                    column[bit_rows..][..random_rows].to_vec().into();
+            });
+            sums
+        },
+    );
+    let sums = sums.reduce_with(|mut sums, more| {
+        vector::add(&mut sums, &more);
+        sums
+    });
+    (sums.expect("some dealer counts"), random)
+}
+
+fn with_column<R>(context: &Context, salted: &[u8], read: impl FnOnce(&[F]) -> R) -> R {
+    match salted.split_last_chunk().expect("a column has a salt") {
+        ([], seed) => read(&vector::sample(&Keystream::new(seed), context.shape.column_len())),
+        (column, _) => read(bytemuck::cast_slice(column)),
+    }
+}

@@ -1,0 +1,235 @@
+//! Rounds 4 to 8 of an agreement, for a member that saw something wrong.
+//!
+//! They end with a bit for each dealer, such that an honest dealer gets a one from every honest member,
+//! and a dealer that gets a one from any of them has given all of them columns under one proof.
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::Context;
+use super::complaint::{Accusation, Answer, Evidence, rebuild};
+use super::dealing::{Checked, Signed};
+use super::message::{Accuse, Forward};
+use crate::Identity;
+use crate::crypto::{ExchangeKey, Secret};
+
+/// What a member knows of one dealer that is not yet excluded.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Case {
+    /// The first validly signed digest that I saw.
+    signed: Option<Signed>,
+    /// My own accusation, and its key's secret.
+    accused: Option<(Accusation, Secret)>,
+    /// The members' accusations; one more than `t` is as good as any number.
+    accusations: Vec<Accusation>,
+    vouchers: usize,
+    evidence: Option<Evidence>,
+}
+
+impl Case {
+    /// Notes a validly signed digest. A second one convicts the dealer.
+    fn note(&mut self, signed: Signed) {
+        let first = *self.signed.get_or_insert(signed);
+        if first.digest != signed.digest {
+            self.evidence.get_or_insert(Evidence::TwoProofs([first, signed]));
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Dispute {
+    seat: usize,
+    cases: BTreeMap<usize, Case>,
+}
+
+impl Dispute {
+    /// Round 4: shows the signed digests that I hold, and accuses the dealers of all others.
+    pub fn accuse(
+        context: &Context,
+        seat: usize,
+        held: &BTreeMap<usize, Option<Checked>>,
+        secret: &Secret,
+        identity: &Identity,
+    ) -> (Self, Accuse) {
+        let case = |(&dealer, dealing): (&usize, &Option<Checked>)| {
+            let signed =
+                dealing.as_ref().map(|dealing| dealing.signed).filter(|signed| signed.is_valid(context));
+            let accused = signed.is_none().then(|| {
+                let key = secret.derive("accusation key", &(context.digest, dealer));
+                (
+                    Accusation::new(context, seat, dealer, ExchangeKey::from_secret(&key).public(), identity),
+                    key,
+                )
+            });
+            (dealer, Case { signed, accused, ..Case::default() })
+        };
+        let cases: BTreeMap<usize, Case> = held.par_iter().map(case).collect();
+        let digests = cases.values().filter_map(|case| case.signed).collect();
+        let accusations = cases.values().filter_map(|case| Some(case.accused.as_ref()?.0)).collect();
+        (Self { seat, cases }, Accuse { digests, accusations })
+    }
+
+    /// Takes in round 4.
+    pub fn hear_accusations(&mut self, context: &Context, heard: Vec<(usize, Accuse)>) {
+        let faulty = context.code.faulty;
+        for (sender, Accuse { digests, accusations }) in heard {
+            for signed in digests {
+                let Some(case) = self.cases.get_mut(&signed.dealer) else { continue };
+                if case.evidence.is_some() || case.signed.is_some_and(|known| known.digest == signed.digest) {
+                    continue;
+                }
+                // Only a faulty member shows a bad signature, and it gets no more of my time.
+                if !signed.is_valid(context) {
+                    break;
+                }
+                case.note(signed);
+            }
+            for accusation in accusations.iter().filter(|_| accusations.len() <= faulty) {
+                let Some(Case { accusations: known, .. }) = self.cases.get_mut(&accusation.dealer) else {
+                    continue;
+                };
+                let is_new = known.len() <= faulty && known.last().is_none_or(|last| last.accuser != sender);
+                if accusation.accuser == sender && is_new && accusation.is_valid(context) {
+                    known.push(*accusation);
+                }
+            }
+        }
+    }
+
+    /// Round 5: the accusations to pass to a dealer. With more than `t` of them, one is honest.
+    pub fn ask(&self, context: &Context, dealer: usize) -> Option<&[Accusation]> {
+        Some(&self.cases.get(&dealer)?.accusations[..])
+            .filter(|accusations| accusations.len() <= context.code.faulty)
+    }
+
+    /// Takes in round 6, and makes round 7 for each member.
+    pub fn forward(&self, context: &Context, heard: Vec<(usize, Vec<Answer>)>) -> Vec<Forward> {
+        let mut heard: BTreeMap<usize, Vec<Answer>> = heard.into_iter().collect();
+        let given: Vec<Vec<Answer>> =
+            (0..context.code.members).map(|dealer| heard.remove(&dealer).unwrap_or_default()).collect();
+        let answered = |(dealer, answers): (usize, Vec<Answer>)| {
+            let asked = self.ask(context, dealer)?;
+            let mut pairs = answers.iter().zip(asked);
+            (answers.len() == asked.len()
+                && pairs.all(|(answer, asked)| answer.answers(context, asked, self.seat)))
+            .then_some(answers)
+        };
+        let answered: Vec<Option<Vec<Answer>>> = given.into_par_iter().enumerate().map(answered).collect();
+        let vouched: Vec<bool> = answered.iter().map(Option::is_some).collect();
+        let mut forwards: Vec<Forward> =
+            vouched.iter().map(|_| Forward { answers: Vec::new(), vouched: vouched.clone() }).collect();
+        answered
+            .into_iter()
+            .flatten()
+            .flatten()
+            .for_each(|answer| forwards[answer.accusation.accuser].answers.push(answer));
+        forwards
+    }
+
+    /// Takes in round 7, and rebuilds the dealings that I lack. A `settled` member keeps those that it
+    /// has, because others may have confirmed them already.
+    pub fn hear_answers(
+        &mut self,
+        context: &Context,
+        heard: Vec<(usize, Forward)>,
+        held: &mut BTreeMap<usize, Option<Checked>>,
+        settled: bool,
+    ) {
+        let mut pieces: BTreeMap<usize, Vec<Answer>> = BTreeMap::new();
+        for (asker, Forward { answers, vouched }) in heard {
+            self.cases
+                .iter_mut()
+                .for_each(|(&dealer, case)| case.vouchers += usize::from(vouched.get(dealer) == Some(&true)));
+            for answer in answers.into_iter().take(if settled { 0 } else { context.code.faulty }) {
+                let dealer = answer.accusation.dealer;
+                let Some((accusation, _)) = self.cases.get(&dealer).and_then(|case| case.accused.as_ref())
+                else {
+                    continue;
+                };
+                let pieces = pieces.entry(dealer).or_default();
+                let is_needed = pieces.len() < context.code.dimension()
+                    && pieces.last().is_none_or(|last| last.asker != asker);
+                if is_needed && answer.answers(context, accusation, asker) {
+                    pieces.push(answer);
+                }
+            }
+        }
+        for (dealer, answers) in
+            pieces.into_iter().filter(|(_, answers)| answers.len() == context.code.dimension())
+        {
+            let case = self.cases.get_mut(&dealer).expect("only cases have pieces");
+            let (_, key) = case.accused.take().expect("only my accusations have pieces");
+            match rebuild(context, &ExchangeKey::from_secret(&key), &answers) {
+                Some(dealing) => {
+                    case.note(dealing.signed);
+                    held.insert(dealer, Some(dealing));
+                }
+                None => _ = case.evidence.get_or_insert(Evidence::BadAnswers { key, answers }),
+            }
+        }
+    }
+
+    /// Round 8: my evidence. More than `t` dealers cannot be guilty.
+    pub fn evidence(&self, context: &Context) -> Vec<&Evidence> {
+        self.cases.values().filter_map(|case| case.evidence.as_ref()).take(context.code.faulty).collect()
+    }
+
+    /// Takes in round 8, and gives my bit for each dealer.
+    pub fn judge(mut self, context: &Context, heard: Vec<(usize, Vec<Evidence>)>) -> Vec<bool> {
+        let quorum = context.code.members - context.code.faulty;
+        self.cases.retain(|_, case| case.vouchers >= quorum && case.evidence.is_none());
+        for (_, items) in heard {
+            for evidence in items {
+                let Some(dealer) = evidence.dealer().filter(|dealer| self.cases.contains_key(dealer)) else {
+                    continue;
+                };
+                if !evidence.holds(context) {
+                    break;
+                }
+                self.cases.remove(&dealer);
+            }
+        }
+        (0..context.code.members).map(|dealer| self.cases.contains_key(&dealer)).collect()
+    }
+}
+
+/// Round 6: a dealer's answers to each asker, in the order asked. It answers whatever else it has seen,
+/// since an asker that goes without an answer will not vouch for it. `deal` makes its dealing again.
+pub(super) fn answer(
+    context: &Context,
+    seat: usize,
+    asks: Vec<(usize, Vec<Accusation>)>,
+    deal: impl FnOnce() -> Vec<hushsum_math::Wiped<u8>>,
+    secret: &Secret,
+    identity: &Identity,
+) -> Vec<Vec<Answer>> {
+    // Most askers pass on the same accusations, so each is checked and worked on once.
+    let mut wanted: BTreeMap<_, (Accusation, Vec<usize>, Vec<usize>)> = BTreeMap::new();
+    for (asker, accusations) in asks {
+        for (order, accusation) in accusations.into_iter().take(context.code.faulty).enumerate() {
+            let (_, askers, orders) = wanted
+                .entry((accusation.statement(), accusation.signature.0))
+                .or_insert((accusation, Vec::new(), Vec::new()));
+            askers.push(asker);
+            orders.push(order);
+        }
+    }
+    wanted.retain(|_, (accusation, ..)| accusation.dealer == seat && accusation.is_valid(context));
+    let dealing = if wanted.is_empty() { Vec::new() } else { deal() };
+    let answer = |(_, (accusation, askers, orders)): (_, (Accusation, Vec<usize>, Vec<usize>))| {
+        orders.into_iter().zip(accusation.answer(
+            context,
+            &dealing[accusation.accuser],
+            &askers,
+            secret,
+            identity,
+        ))
+    };
+    let mut ordered: Vec<(usize, Answer)> = wanted.into_par_iter().flat_map_iter(answer).collect();
+    ordered.sort_by_key(|&(order, _)| order);
+    let mut answers = vec![Vec::new(); context.code.members];
+    ordered.into_iter().for_each(|(_, answer)| answers[answer.asker].push(answer));
+    answers
+}

@@ -1,0 +1,184 @@
+//! Every rule works on *keys*: unsigned integers in the same order as the values that they stand for.
+//! Keys are held in the top bits of a word, so that all dtypes are bisected alike.
+
+use serde::Serialize;
+
+use crate::encoding::{BLOCK, Dither, Frame, Grid};
+use crate::{DType, InputError, Options, Rule, Tensor};
+
+/// How a rule turns values into keys.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case", tag = "kind")]
+pub enum Keys {
+    /// The float search: the leading bits of a value's own representation, or all of them.
+    Float {
+        /// The most bits to keep of a float.
+        bits: u32,
+    },
+    /// The linear search: the cell of a grid that a float lies in.
+    Linear(Grid),
+    /// Whether a value is positive.
+    Sign,
+    /// A point of a grid, rounded at random so that the mean has no bias.
+    Mean(Grid),
+}
+
+/// What one party needs to make its keys.
+pub(super) struct Source<'a> {
+    pub clip: bool,
+    pub dither: Option<&'a Dither>,
+}
+
+impl Keys {
+    /// The bounded mean's sums must fit a word.
+    const MAX_MEAN_BITS: u32 = 32;
+
+    pub(super) fn new(rule: Rule, options: &Options) -> Result<Self, InputError> {
+        match (rule, options.bits, options.range) {
+            (Rule::Sign, ..) => Ok(Self::Sign),
+            (Rule::BoundedMean, Some(bits), _) if !(1..=Self::MAX_MEAN_BITS).contains(&bits) => {
+                Err(InputError::setting(
+                    "bits",
+                    bits,
+                    format!("the bounded mean takes 1 to {}", Self::MAX_MEAN_BITS),
+                ))
+            }
+            (Rule::BoundedMean, bits, range) => {
+                Ok(Self::Mean(Grid::new(bits.unwrap_or(24), range.unwrap_or(1.0))?))
+            }
+            (_, Some(bits), Some(range)) => Ok(Self::Linear(Grid::new(bits, range)?)),
+            (_, None, Some(_)) => Err(InputError::Needs { option: "range", needs: "bits" }),
+            _ if options.clip => Err(InputError::Needs { option: "clip", needs: "range" }),
+            (_, Some(bits @ (0 | 65..)), _) => {
+                Err(InputError::setting("bits", bits, "it must be from 1 to 64"))
+            }
+            (_, bits, None) => Ok(Self::Float { bits: bits.unwrap_or(64) }),
+        }
+    }
+
+    /// The bits in a key. A search finds integers exactly, since a counter's leading bits are all zero.
+    pub fn width(self, dtype: DType) -> u32 {
+        match self {
+            Self::Sign => 1,
+            Self::Mean(grid) => grid.bits,
+            _ if !dtype.is_float() => dtype.bits(),
+            Self::Float { bits } => bits.min(dtype.bits()),
+            Self::Linear(grid) => grid.bits,
+        }
+    }
+
+    /// Whether a key is the whole value. The base model can then be left alone, because adding it to
+    /// all values adds it to their median.
+    pub fn is_exact(self, dtype: DType) -> bool {
+        match self {
+            Self::Float { bits } => !dtype.is_float() || bits >= dtype.bits(),
+            Self::Linear(_) => !dtype.is_float(),
+            Self::Sign | Self::Mean(_) => false,
+        }
+    }
+
+    /// The keys of a block of `tensor` from `start` on. `block` numbers it among all blocks.
+    pub(super) fn encode(
+        self,
+        source: &Source,
+        frame: Frame,
+        tensor: &Tensor,
+        (start, block): (usize, usize),
+        keys: &mut [u64],
+    ) -> Result<(), InputError> {
+        let dtype = tensor.dtype();
+        let values = &mut [0.0; BLOCK][..keys.len()];
+        frame.read(tensor, start, values)?;
+        let mut unused = 64 - self.width(dtype);
+        match self {
+            Self::Linear(grid) if dtype.is_float() => {
+                frame.confine(start, values, grid.range, source.clip)?;
+                grid.round_up(values, keys);
+            }
+            Self::Mean(grid) => {
+                frame.confine(start, values, grid.range, source.clip)?;
+                grid.round_randomly(values, source.dither.expect("a mean has a dither"), block as u64, keys);
+            }
+            Self::Sign => keys.iter_mut().zip(&*values).for_each(|(key, &value)| *key = (value > 0.0).into()),
+            Self::Float { .. } | Self::Linear(_) => {
+                if self.is_exact(dtype) || frame.base.is_none() {
+                    dtype.read_bits(tensor.bytes_from(start), keys);
+                } else {
+                    let rounded = &mut [0; 8 * BLOCK][..keys.len() * dtype.size()];
+                    dtype
+                        .write_floats(values, rounded)
+                        .map_err(|at| frame.overflow(start + at, values[at]))?;
+                    dtype.read_bits(rounded, keys);
+                    hushsum_math::wipe(rounded);
+                }
+                let kept = u64::MAX << unused;
+                map(keys, |bits| ordered(dtype, bits << (64 - dtype.bits())) & kept);
+                unused = 0;
+            }
+        }
+        map(keys, |key| key << unused);
+        hushsum_math::wipe(values);
+        Ok(())
+    }
+
+    /// Writes the values that a search's keys stand for; bits past their width are ignored.
+    pub(super) fn decode(
+        self,
+        frame: Frame,
+        start: usize,
+        keys: &mut [u64],
+        out: &mut [u8],
+    ) -> Result<(), InputError> {
+        let dtype = frame.spec.dtype;
+        let unused = 64 - self.width(dtype);
+        let values = &mut [0.0; BLOCK][..keys.len()];
+        let pairs = values.iter_mut().zip(&*keys);
+        match self {
+            Self::Linear(grid) if dtype.is_float() => {
+                pairs.for_each(|(value, key)| *value = grid.value((key >> unused) as f64 - 0.5))
+            }
+            Self::Sign => pairs.for_each(|(value, key)| *value = (key >> 63) as f64 * 2.0 - 1.0),
+            _ => {
+                map(keys, |key| unordered(dtype, key, u64::MAX << unused) >> (64 - dtype.bits()));
+                dtype.write_bits(keys, out);
+                if self.is_exact(dtype) || frame.base.is_none() {
+                    return Ok(());
+                }
+                dtype.read_floats(out, values);
+            }
+        }
+        frame.write(start, values, out)
+    }
+}
+
+const TOP: u64 = 1 << 63;
+
+/// The key of a bit pattern in the top of a word. Both zeros get the key of the positive one.
+#[inline(always)]
+fn ordered(dtype: DType, bits: u64) -> u64 {
+    if dtype.is_float() {
+        let bits = bits & u64::from(bits != TOP).wrapping_neg();
+        bits ^ ((bits as i64 >> 63) as u64 | TOP)
+    } else {
+        bits ^ (u64::from(dtype.is_signed()) << 63)
+    }
+}
+
+/// Undoes [`ordered`]. A float loses the bits that were not `kept`, which moves it towards zero.
+#[inline(always)]
+fn unordered(dtype: DType, key: u64, kept: u64) -> u64 {
+    if dtype.is_float() {
+        let bits = (key ^ ((!key as i64 >> 63) as u64 | TOP)) & kept;
+        bits & u64::from(bits != TOP).wrapping_neg()
+    } else {
+        ordered(dtype, key & kept)
+    }
+}
+
+#[inline(always)]
+fn map(words: &mut [u64], change: impl Fn(u64) -> u64) {
+    hushsum_math::simd::vectorized(
+        #[inline(always)]
+        || words.iter_mut().for_each(|word| *word = change(*word)),
+    );
+}

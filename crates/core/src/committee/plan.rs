@@ -1,0 +1,233 @@
+//! The parameters of a committee rule.
+
+use hushsum_math::Code;
+use hushsum_math::proof::Shape;
+use serde::Serialize;
+
+use super::{Keys, Schedule, Sizing, Tally, TreeShape};
+use crate::{InputError, Layout, OnExit, Options, Rule, Seed};
+
+/// Every parameter of a committee rule.
+#[derive(Debug, Clone, Serialize)]
+pub struct Plan {
+    pub(super) rule: Rule,
+    pub(super) faulty: usize,
+    pub(super) rank: usize,
+    pub(super) keys: Keys,
+    pub(super) clip: bool,
+    pub(super) on_exit: OnExit,
+    pub(super) seed: Seed,
+    pub(super) tree: TreeShape,
+    failure_probability: f64,
+    segments: usize,
+    passes: usize,
+    #[serde(skip)]
+    schedule: Schedule,
+    #[serde(skip)]
+    update_bytes: usize,
+}
+
+impl Plan {
+    /// Chooses the safe tree with the least traffic at the busiest party.
+    pub fn new(rule: Rule, parties: usize, layout: &Layout, options: &Options) -> Result<Self, InputError> {
+        Self::sized(rule, layout, options, Sizing::new(parties, options), Self::effort)
+    }
+
+    /// As [`new`](Self::new), for an engine with other demands on committees and other costs.
+    pub fn sized(
+        rule: Rule,
+        layout: &Layout,
+        options: &Options,
+        sizing: Sizing,
+        cost: impl Fn(&Self) -> f64,
+    ) -> Result<Self, InputError> {
+        let Sizing { parties, faulty, .. } = sizing;
+        if rule.has_server() {
+            return Err(InputError::NotForRule { option: "committees", rule });
+        }
+        crate::plan::check(rule, parties, layout, options)?;
+        let keys = Keys::new(rule, options)?;
+        let draft = Self {
+            rule,
+            faulty,
+            rank: parties / 2 + 1,
+            keys,
+            clip: options.clip,
+            on_exit: options.on_exit.unwrap_or_default(),
+            seed: options.seed,
+            tree: TreeShape { parties, levels: vec![1], upper_members: parties, tolerated: faulty, slots: 1 },
+            failure_probability: 0.0,
+            segments: 0,
+            passes: 0,
+            schedule: Schedule::new(keys, layout),
+            update_bytes: layout.tensors().iter().map(|spec| spec.values() * spec.dtype.size()).sum(),
+        };
+        let mut plan = draft.on(sizing.cheapest(|tree| cost(&draft.on(tree.clone())))?);
+        plan.failure_probability = plan.tree.risk(faulty);
+        if rule == Rule::Quantile {
+            plan.rank = rank(
+                options.q.ok_or(InputError::setting("q", "unset", "the quantile needs one, such as 0.9"))?,
+                parties,
+                faulty,
+            )?;
+        }
+        Ok(plan)
+    }
+
+    /// The same rule on another tree, in segments that suit it.
+    pub(super) fn on(&self, tree: TreeShape) -> Self {
+        // The columns that a member holds in a pass fit in memory beside its update, and are long
+        // enough to dwarf the proofs that come with them.
+        let budget = (self.update_bytes / 2).clamp(16 << 20, 128 << 20);
+        let rows = (budget / (4 * tree.members(0)[1])).max(128 * (tree.tolerated + tree.slots).min(1 << 10));
+        let planes = Tally::new(self.keys, self.rank, &tree, 1).planes;
+        let schedule = self.schedule.cut((rows / planes).max(1).saturating_mul(tree.slots));
+        Self { tree, segments: schedule.segments(), passes: schedule.passes(), schedule, ..*self }
+    }
+
+    /// The rule.
+    pub fn rule(&self) -> Rule {
+        self.rule
+    }
+
+    /// The number of parties.
+    pub fn parties(&self) -> usize {
+        self.tree.parties
+    }
+
+    /// How many of them may be faulty.
+    pub fn faulty(&self) -> usize {
+        self.faulty
+    }
+
+    /// The rank that a search finds, counted from 1.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// How values become keys.
+    pub fn keys(&self) -> Keys {
+        self.keys
+    }
+
+    /// What a party's exit in mid-search does.
+    pub fn on_exit(&self) -> OnExit {
+        self.on_exit
+    }
+
+    /// The sizes of the committees.
+    pub fn tree(&self) -> &TreeShape {
+        &self.tree
+    }
+
+    /// A bound on the chance that a fair seed gives some committee too many faulty members.
+    pub fn failure_probability(&self) -> f64 {
+        self.failure_probability
+    }
+
+    /// The number of steps, over all segments.
+    pub fn passes(&self) -> usize {
+        self.passes
+    }
+
+    /// The segments and their steps.
+    pub fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
+    /// The arithmetic of a pass over this many coordinates.
+    pub fn tally(&self, values: usize) -> Tally {
+        Tally::new(self.keys, self.rank, &self.tree, values)
+    }
+
+    /// What each member of a committee deals in a step of a segment that has `steps` steps. Base
+    /// committees deal in every step; those above deal the random rows for all steps in the first; the
+    /// root of a tree deals nothing.
+    pub(super) fn dealing(&self, level: usize, members: usize, tally: &Tally, steps: u32) -> Option<Shape> {
+        let is_root = level + 1 == self.tree.levels.len();
+        let hand_ups = match level {
+            0 => usize::from(!is_root),
+            _ if is_root => return None,
+            _ => steps as usize,
+        };
+        let rate = Code::extraction_rate(self.tree.domain_size(), members, self.tree.tolerated);
+        let random_rows = (hand_ups * self.tree.tolerated * tally.blocks()).div_ceil(rate);
+        Some(Shape { bit_rows: if level == 0 { tally.bit_rows() } else { 0 }, random_rows })
+    }
+
+    /// What the plan promises and what it reveals, in plain sentences.
+    pub fn guarantees(&self) -> Vec<String> {
+        let Self { faulty, rank, .. } = *self;
+        let (parties, tolerated) = (self.parties(), self.tree.tolerated);
+        let result = match self.keys {
+            Keys::Mean(grid) => format!(
+                "is the mean of the honest values and of at most {faulty} others within ±{}, to a step of {:.1e}",
+                grid.range,
+                grid.step()
+            ),
+            Keys::Sign => format!(
+                "is the sign of a value between the honest ones of rank {} and {rank}, with -1 for zero",
+                rank - faulty
+            ),
+            Keys::Linear(grid) => format!(
+                "lies between the honest values of rank {} and {rank}, give or take {:.1e}",
+                rank - faulty,
+                grid.step() / 2.0
+            ),
+            Keys::Float { bits: 64 } => {
+                format!("lies between the honest values of rank {} and {rank}", rank - faulty)
+            }
+            Keys::Float { bits } => format!(
+                "lies between the honest values of rank {} and {rank}, with floats cut to their leading {bits} bits",
+                rank - faulty
+            ),
+        };
+        let seen = match self.keys {
+            Keys::Mean(_) => "the sums of the values' high and low parts",
+            _ => "how many values lie below each pivot of the search",
+        };
+        let chance = match self.failure_probability {
+            0.0 => format!(
+                "No committee can have more than the {tolerated} faulty members that it tolerates, whatever the seed."
+            ),
+            risk => format!(
+                "Both fail if some committee gets more than {tolerated} faulty members. If the faulty parties were fixed before the \
+                 seed was known, that has a probability of at most 2^{:.1}{}.",
+                (risk.log2() * 10.0).ceil() / 10.0,
+                if self.seed == Seed::Roster { " for each roster that they try" } else { "" },
+            ),
+        };
+        let exit = match self.on_exit {
+            OnExit::Continue => {
+                "If a party leaves in mid-search, the others finish, and those who see the counts can learn about one bit of each of its values."
+            }
+            OnExit::Fail => {
+                "If a party leaves in mid-search, the aggregation fails and names it, so that its values stay hidden."
+            }
+        };
+        vec![
+            format!(
+                "While at most {faulty} of the {parties} parties cheat or crash and messages arrive in time, every honest party gets the same result. In each coordinate it {result}."
+            ),
+            format!(
+                "Everyone learns the result, and the root committee also learns {seen}. Any {faulty} parties learn nothing more, even if they control the network."
+            ),
+            chance,
+            exit.into(),
+        ]
+    }
+}
+
+/// The rank of a quantile, which faulty parties must be unable to reach on their own.
+fn rank(q: f64, parties: usize, faulty: usize) -> Result<usize, InputError> {
+    // The nudge reads 0.29 of 100 as 29, where binary floats give 28.999...
+    let rank = ((q * parties as f64 * (1.0 + 4.0 * f64::EPSILON)) as usize).saturating_add(1);
+    if (0.0..1.0).contains(&q) && faulty < rank && rank <= parties - faulty {
+        return Ok(rank);
+    }
+    let expected = format!(
+        "with {faulty} faulty of {parties} parties it must be at least {faulty}/{parties} and below {}/{parties}",
+        parties - faulty
+    );
+    Err(InputError::setting("q", q, expected))
+}

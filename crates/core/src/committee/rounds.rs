@@ -1,0 +1,202 @@
+//! Rounds without a shared clock.
+//!
+//! With a plain timeout for each round, a faulty member could make honest ones start a round far apart
+//! and time each other out. Here timers start only from messages of enough members, one of them honest.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use hushsum_math::Wiped;
+use serde::{Deserialize, Serialize};
+
+use super::Failure;
+use super::message::round::{AGREE, DEAL, FORWARD};
+use crate::Time;
+
+/// The bodies of one round's messages, by their sender's seat.
+pub(super) type Heard = BTreeMap<usize, Wiped<u8>>;
+
+/// The sizes and times that the rule for closing a round depends on.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Pace {
+    pub members: usize,
+    pub faulty: usize,
+    /// The longest that a round's message takes.
+    pub delay: Duration,
+    /// How long to wait for the last messages of the first round.
+    pub first_wait: Duration,
+    /// Whether the first round's messages wait for a handshake.
+    pub handshake: bool,
+}
+
+impl Pace {
+    /// Evidence can be `t` dealings long, so the rounds around it take `t` times as long.
+    fn delay(&self, round: u32) -> Duration {
+        self.delay * if (FORWARD..=AGREE).contains(&round) { self.faulty as u32 } else { 1 }
+    }
+
+    /// How long to wait once all but `t` members were heard in this round.
+    fn after_quorum(&self, round: u32) -> Duration {
+        if round <= DEAL { self.first_wait } else { 4 * self.delay(round) }
+    }
+
+    /// How long to wait once some honest member has moved on from this round.
+    fn after_overtaken(&self, round: u32) -> Duration {
+        self.delay(round + 1) * if round == DEAL && self.handshake { 2 } else { 1 }
+    }
+
+    /// By when all honest members, who may have waited out the round before, have been heard.
+    fn for_quorum(&self, round: u32) -> Duration {
+        self.after_quorum(round - 1) + 4 * self.delay(round)
+    }
+
+    /// The round by which every honest member has confirmed, and has heard the others do so.
+    pub fn last_round(&self) -> u32 {
+        5 * self.faulty as u32 + 20
+    }
+
+    /// The longest that an agreement can take.
+    pub fn worst_case(&self) -> Duration {
+        self.first_wait
+            + (DEAL..=self.last_round())
+                .map(|round| self.after_quorum(round) + self.delay(round))
+                .sum::<Duration>()
+    }
+}
+
+/// One member's view of the current round and the next.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Rounds {
+    pub pace: Pace,
+    pub round: u32,
+    /// Members that missed a round. Nothing is awaited from them, or sent to them, again.
+    pub given_up: BTreeSet<usize>,
+    current: Heard,
+    next: Heard,
+    entered: Time,
+    quorum_at: Option<Time>,
+    overtaken_at: Option<Time>,
+    next_quorum_at: Option<Time>,
+}
+
+impl Rounds {
+    pub fn new(pace: Pace, given_up: BTreeSet<usize>, now: Time) -> Self {
+        let (current, next, quorum_at, overtaken_at, next_quorum_at) = Default::default();
+        Self {
+            pace,
+            round: DEAL,
+            given_up,
+            current,
+            next,
+            entered: now,
+            quorum_at,
+            overtaken_at,
+            next_quorum_at,
+        }
+    }
+
+    /// Keeps a member's first message of this round or the next. No honest member is further ahead,
+    /// unless it has given up on me.
+    pub fn hear(&mut self, now: Time, seat: usize, round: u32, body: Wiped<u8>) {
+        let heard = match round.checked_sub(self.round) {
+            _ if self.given_up.contains(&seat) => return,
+            Some(0) => &mut self.current,
+            Some(1) => &mut self.next,
+            _ => return,
+        };
+        heard.entry(seat).or_insert(body);
+        let Pace { members, faulty, .. } = self.pace;
+        for (since, reached) in [
+            (&mut self.quorum_at, self.current.len() >= members - faulty),
+            (&mut self.next_quorum_at, self.next.len() >= members - faulty),
+            (&mut self.overtaken_at, self.next.len() > faulty),
+        ] {
+            *since = since.or(reached.then_some(now));
+        }
+    }
+
+    /// When the round closes, or fails, if nothing more arrives.
+    pub fn deadline(&self) -> Time {
+        let after_quorum = self.quorum_at.map(|since| since + self.pace.after_quorum(self.round));
+        let overtaken = self.overtaken_at.map(|since| since + self.pace.after_overtaken(self.round));
+        after_quorum
+            .into_iter()
+            .chain(overtaken)
+            .min()
+            .unwrap_or(self.entered + self.pace.for_quorum(self.round))
+    }
+
+    /// Closes the round if everyone was heard or the time is up, and gives up on the missing.
+    pub fn close(&mut self, now: Time) -> Result<Option<Heard>, Failure> {
+        let Pace { members, faulty, .. } = self.pace;
+        if self.current.len() + self.given_up.len() < members && now < self.deadline() {
+            return Ok(None);
+        }
+        if self.current.len() < members - faulty {
+            return Err(Failure::TooFew { stayed: self.current.len(), members, needed: members - faulty });
+        }
+        self.given_up.extend((0..members).filter(|seat| !self.current.contains_key(seat)));
+        self.next.retain(|seat, _| !self.given_up.contains(seat));
+        (self.round, self.entered, self.overtaken_at) = (self.round + 1, now, None);
+        self.quorum_at = self.next_quorum_at.take().filter(|_| self.next.len() >= members - faulty);
+        Ok(Some(std::mem::replace(&mut self.current, std::mem::take(&mut self.next))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DELAY: Duration = Duration::from_secs(1);
+
+    fn in_round(round: u32) -> Rounds {
+        let pace = Pace { members: 7, faulty: 2, delay: DELAY, first_wait: 50 * DELAY, handshake: false };
+        Rounds { round, ..Rounds::new(pace, BTreeSet::new(), Time::ZERO) }
+    }
+
+    fn hear(rounds: &mut Rounds, seconds: u64, seats: std::ops::Range<usize>, round: u32) {
+        seats.for_each(|seat| rounds.hear(Time::from_secs(seconds), seat, round, Wiped::default()));
+    }
+
+    #[test]
+    fn the_wait_for_stragglers_starts_with_the_quorum() {
+        for (round, wait) in [(1, 50), (2, 4), (6, 4), (7, 8), (9, 8), (10, 4)] {
+            let mut rounds = in_round(round);
+            hear(&mut rounds, 1, 0..4, round);
+            hear(&mut rounds, 3, 4..5, round);
+            assert_eq!(rounds.deadline(), Time::from_secs(3 + wait));
+            assert!(rounds.close(rounds.deadline() - DELAY / 2).unwrap().is_none());
+            assert_eq!(rounds.close(rounds.deadline()).unwrap().unwrap().len(), 5);
+            assert_eq!(rounds.given_up, BTreeSet::from([5, 6]));
+        }
+    }
+
+    #[test]
+    fn faulty_members_alone_cannot_hurry_a_round() {
+        let mut rounds = in_round(2);
+        hear(&mut rounds, 0, 0..6, 2);
+        hear(&mut rounds, 0, 0..2, 3);
+        assert_eq!(rounds.deadline(), 4 * DELAY);
+        hear(&mut rounds, 1, 2..3, 3);
+        assert_eq!(rounds.deadline(), 2 * DELAY);
+    }
+
+    #[test]
+    fn one_crash_costs_one_wait() {
+        let mut rounds = in_round(2);
+        hear(&mut rounds, 0, 0..6, 2);
+        rounds.close(4 * DELAY).unwrap().unwrap();
+        hear(&mut rounds, 4, 0..7, 3);
+        assert_eq!(rounds.close(4 * DELAY).unwrap().unwrap().len(), 6);
+    }
+
+    #[test]
+    fn a_round_without_a_quorum_fails() {
+        let mut rounds = in_round(3);
+        hear(&mut rounds, 0, 0..4, 3);
+        assert_eq!(
+            rounds.close(rounds.deadline()).unwrap_err(),
+            Failure::TooFew { stayed: 4, members: 7, needed: 5 }
+        );
+    }
+}

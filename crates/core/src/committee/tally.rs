@@ -1,0 +1,188 @@
+//! What a pass counts: from the dealers' bit rows, through the rows that are opened, to the verdict.
+
+use hushsum_math::{F, Wiped, bits, pack, vector};
+
+use super::Keys;
+
+/// The arithmetic of one pass.
+#[derive(Debug, Clone, Copy)]
+pub struct Tally {
+    /// The coordinates in the pass.
+    pub values: usize,
+    /// The bits that each party deals for a coordinate.
+    pub planes: usize,
+    mean: bool,
+    parties: usize,
+    rank: usize,
+    slots: usize,
+    levels: usize,
+}
+
+/// What the root decides, and every party learns.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Verdict {
+    /// The number of parties whose bits did not count.
+    pub excluded: usize,
+    /// A search's bit for each coordinate, set for the upper half; or a mean's sums.
+    pub words: Vec<u64>,
+}
+
+impl Tally {
+    pub(super) fn new(keys: Keys, rank: usize, shape: &super::TreeShape, values: usize) -> Self {
+        let (mean, planes) =
+            if let Keys::Mean(grid) = keys { (true, grid.bits as usize) } else { (false, 1) };
+        Self {
+            values,
+            planes,
+            mean,
+            parties: shape.parties,
+            rank,
+            slots: shape.slots,
+            levels: shape.levels.len(),
+        }
+    }
+
+    /// The bit rows of a dealing.
+    pub fn bit_rows(&self) -> usize {
+        self.planes * self.plane_rows()
+    }
+
+    /// The rows that go up the tree and are opened. In a tree they come in whole blocks of `slots`.
+    pub fn rows(&self) -> usize {
+        let rows = if self.mean {
+            self.planes.div_ceil(self.limb_bits()) * self.plane_rows()
+        } else {
+            self.packed_rows()
+        };
+        if self.levels == 1 { rows } else { rows.next_multiple_of(self.slots) }
+    }
+
+    /// The elements that a member hands to each member of its parent.
+    pub fn blocks(&self) -> usize {
+        self.rows() / self.slots
+    }
+
+    fn plane_rows(&self) -> usize {
+        self.values.div_ceil(self.slots)
+    }
+
+    fn count_bits(&self) -> usize {
+        self.parties.ilog2() as usize + 1
+    }
+
+    /// The planes of a mean that one element can sum over all parties.
+    fn limb_bits(&self) -> usize {
+        F::BITS as usize - self.count_bits()
+    }
+
+    /// Counts are small, so several share an element.
+    fn packed_rows(&self) -> usize {
+        self.plane_rows().div_ceil(F::BITS as usize / self.count_bits())
+    }
+
+    /// Turns shares of the summed bit rows into shares of the rows to open. A mean's planes are
+    /// weighted here, while still shared, so that nobody sees the count of a single bit.
+    pub fn compress(&self, sums: &[F]) -> Wiped<F> {
+        let mut rows = Wiped::zeros(self.rows());
+        let run = if self.mean { self.plane_rows() } else { self.packed_rows() };
+        for (index, terms) in sums[..self.bit_rows()].chunks(run).enumerate() {
+            let limb = (index / self.limb_bits(), index % self.limb_bits());
+            let (target, shift) = if self.mean { limb } else { (0, index * self.count_bits()) };
+            vector::add_scaled(&mut rows[target * run..], terms, F::new(1 << shift));
+        }
+        rows
+    }
+
+    /// Each coordinate's count, or sum of keys, from the opened secrets, slot by slot.
+    fn totals<T: Copy + Default>(&self, opened: &[F], add: impl Fn(T, u32, usize) -> T) -> Vec<T> {
+        let (rows, per_slot) = (self.rows(), self.plane_rows());
+        // Each hand-up trades the slot of a secret for its block's row.
+        let swapped = self.levels.is_multiple_of(2).then(|| {
+            let blocks: Vec<&[F]> = opened.chunks(self.blocks()).collect();
+            (0..blocks.len())
+                .flat_map(|at| blocks[at % self.slots * self.slots + at / self.slots])
+                .copied()
+                .collect::<Vec<F>>()
+        });
+        let mut totals = vec![T::default(); self.slots * per_slot];
+        let slots = totals.chunks_mut(per_slot).zip(swapped.as_deref().unwrap_or(opened).chunks(rows));
+        hushsum_math::simd::vectorized(
+            #[inline(always)]
+            || {
+                for (totals, opened) in slots {
+                    if self.mean {
+                        for (limb, opened) in
+                            opened.chunks(per_slot).take(self.planes.div_ceil(self.limb_bits())).enumerate()
+                        {
+                            let shift = limb * self.limb_bits();
+                            totals
+                                .iter_mut()
+                                .zip(opened)
+                                .for_each(|(sum, part)| *sum = add(*sum, part.value(), shift));
+                        }
+                    } else {
+                        for (field, counts) in totals.chunks_mut(self.packed_rows()).enumerate() {
+                            let shift = field * self.count_bits();
+                            counts
+                                .iter_mut()
+                                .zip(opened)
+                                .for_each(|(count, all)| *count = add(*count, all.value(), shift));
+                        }
+                    }
+                }
+            },
+        );
+        totals.truncate(self.values);
+        totals
+    }
+
+    /// The verdict on the opened secrets.
+    pub fn decide(&self, opened: &[F], excluded: usize) -> Verdict {
+        let words = if self.mean {
+            let mask = u64::MAX >> (64 - self.verdict_bits());
+            self.totals(opened, |sum: u64, limb, shift| (sum + (u64::from(limb) << shift)) & mask)
+        } else {
+            let mask = (1 << self.count_bits()) - 1;
+            bits::below(
+                &self.totals(opened, |_, counts, shift| counts >> shift & mask),
+                self.votes_needed(excluded),
+            )
+        };
+        Verdict { excluded, words }
+    }
+
+    /// The least count of values at or below the pivot that picks the lower half. An excluded party is
+    /// half a vote, so absence drags the result to neither side.
+    pub fn votes_needed(&self, excluded: usize) -> u32 {
+        (2 * self.rank - 1).saturating_sub(excluded).div_ceil(2) as u32
+    }
+
+    fn verdict_bits(&self) -> u32 {
+        if self.mean { (self.planes + self.count_bits()) as u32 } else { 64 }
+    }
+
+    fn verdict_words(&self) -> usize {
+        if self.mean { self.values } else { self.values.div_ceil(64) }
+    }
+
+    /// The length of an encoded verdict.
+    pub fn verdict_len(&self) -> usize {
+        4 + pack::packed_len(self.verdict_words(), self.verdict_bits())
+    }
+
+    /// A verdict as it goes down the tree.
+    pub fn encode(&self, verdict: &Verdict) -> Vec<u8> {
+        let mut bytes = vec![0; self.verdict_len()];
+        bytes[..4].copy_from_slice(&(verdict.excluded as u32).to_le_bytes());
+        pack::pack(&verdict.words, self.verdict_bits(), &mut bytes[4..]);
+        bytes
+    }
+
+    /// Undoes [`encode`](Self::encode), on [`verdict_len`](Self::verdict_len) bytes.
+    pub fn decode(&self, bytes: &[u8]) -> Verdict {
+        let (excluded, packed) = bytes.split_first_chunk().expect("a verdict starts with a count");
+        let mut words = vec![0; self.verdict_words()];
+        pack::unpack(packed, self.verdict_bits(), &mut words);
+        Verdict { excluded: u32::from_le_bytes(*excluded) as usize, words }
+    }
+}

@@ -1,0 +1,298 @@
+//! The ways in which a committee member cheats.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hushsum::committee::complaint::{Accusation, Answer, Evidence};
+use hushsum::committee::message::round::*;
+use hushsum::committee::message::{Accuse, Claim, Confirm, Forward, Header, Kind};
+use hushsum::committee::{Job, Keys};
+use hushsum::crypto::{Digest, Secret};
+use hushsum::{DType, Tensor, Update, wire};
+use hushsum_math::{F, Wiped};
+use rand::prelude::*;
+use strum::VariantArray;
+
+use super::{Letter, Scene, Script, forge};
+
+/// A way to cheat in a committee rule.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+    strum::EnumMessage,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Cheat {
+    /// Holds extreme values, and follows the protocol.
+    Extreme,
+    /// Deals many votes in place of each bit.
+    NonBits,
+    /// Commits to shares off the polynomial, and stands by them when accused.
+    OffPolynomial,
+    /// Gives different members different dealings, each of them valid.
+    Equivocate,
+    /// Garbles some members' dealings and repairs them when accused, in every step.
+    Garble,
+    /// Accuses honest dealers, and shows their answers as evidence.
+    FalseAccusations,
+    /// Garbles some members' dealings, and neither answers nor passes answers on.
+    WithholdAnswers,
+    /// Sends wrong shares at the opening, and up and down the tree.
+    WrongShares,
+    /// Tells each member something else in the reports, votes, agreement and confirms.
+    Lies,
+    /// Falls silent at a random moment, in the middle of a round.
+    Silence,
+    /// Times its messages to arrive just before or after some members' deadlines.
+    Deadline,
+    /// Sends damaged messages.
+    Garbage,
+    /// Holds extreme values, and picks another way in each step.
+    Mixed,
+}
+
+/// What a cheater remembers of one agreement.
+#[derive(Default)]
+struct Plot {
+    way: Option<Cheat>,
+    /// The dealing that it stands by, if that is not the honest member's.
+    forged: Vec<Wiped<u8>>,
+    asks: Vec<(usize, Vec<Accusation>)>,
+    answers: Vec<Answer>,
+}
+
+/// The script of a [`Cheat`].
+pub(super) struct Cheater {
+    cheat: Cheat,
+    rng: StdRng,
+    key: [u8; 32],
+    /// By pass and committee.
+    plots: BTreeMap<(u32, usize), Plot>,
+    silent: bool,
+}
+
+impl Cheater {
+    pub fn new(cheat: Cheat, seed: &Secret) -> Self {
+        let mut rng = StdRng::from_seed(*seed.expose());
+        Self { cheat, key: rng.random(), rng, plots: BTreeMap::new(), silent: false }
+    }
+
+    fn deal(&mut self, way: Cheat, scene: &Scene, letters: &mut [Letter]) -> Vec<Wiped<u8>> {
+        let (context, secret) = (scene.context(), Secret::new(self.rng.random()));
+        // Up to t victims cannot outvote the dealer, so they must be served another way.
+        let count = self.rng.random_range(1..=context.code.faulty + usize::from(way != Cheat::Garble));
+        let unseeded = letters
+            .iter()
+            .map(|letter| letter.seat)
+            .filter(|&seat| !context.code.is_seeded(scene.seat(), seat));
+        let victims: Vec<usize> = unseeded.sample(&mut self.rng, count);
+        let forged = match way {
+            Cheat::NonBits => forge::non_bits(scene, context.code.members as u32, &secret),
+            Cheat::OffPolynomial => forge::off_the_polynomial(scene, self.rng.random(), &secret, &victims),
+            Cheat::Equivocate => forge::valid(scene, self.rng.random(), &secret),
+            Cheat::Garble | Cheat::WithholdAnswers => Vec::new(),
+            _ => return Vec::new(),
+        };
+        for letter in letters.iter_mut().filter(|letter| !letter.body.is_empty()) {
+            match (forged.get(letter.seat), victims.contains(&letter.seat)) {
+                (Some(_), false) if way == Cheat::Equivocate => {}
+                (Some(dealing), _) => letter.body = dealing.clone(),
+                (None, true) => letter.body[0] ^= 1,
+                (None, false) => {}
+            }
+        }
+        if way == Cheat::Equivocate { Vec::new() } else { forged }
+    }
+
+    /// Keeps the honest member inside from giving the forged dealing away, and answers from that one.
+    fn stand_by(&mut self, plot: &Plot, scene: &Scene, round: u32, letters: &mut [Letter]) {
+        let (context, secret) = (scene.context(), Secret::new(self.key));
+        for letter in letters {
+            match round {
+                ACCUSE => letter.write(&Accuse::default()),
+                ANSWER => {
+                    let from = scene.job.committee(scene.committee).members[letter.seat];
+                    let asked =
+                        plot.asks.iter().filter(|(party, _)| *party == from).flat_map(|(_, asked)| asked);
+                    let answer = |asked: &Accusation| {
+                        let dealing =
+                            plot.forged.get(asked.accuser).filter(|_| asked.dealer == scene.seat())?;
+                        asked.answer(&context, dealing, &[letter.seat], &secret, scene.identity).pop()
+                    };
+                    letter.write(&asked.filter_map(answer).collect::<Vec<_>>());
+                }
+                FORWARD => {
+                    letter.write(&Forward { answers: Vec::new(), vouched: vec![true; context.code.members] })
+                }
+                CONVICT => letter.body.clear(),
+                _ => {}
+            }
+        }
+    }
+
+    fn accuse_falsely(&mut self, plot: &Plot, scene: &Scene, round: u32, letters: &mut [Letter]) {
+        let (code, key) = (scene.context().code, Secret::new(self.key));
+        let body = match round {
+            REPORT => wire::encode(&None::<Digest>),
+            ACCUSE => {
+                // Cheaters gang up on the same dealers, which is the most that they can do.
+                let accusations = (0..code.faulty)
+                    .map(|at| forge::accusation(scene, code.members - 1 - at, &key))
+                    .collect();
+                wire::encode(&Accuse { digests: Vec::new(), accusations })
+            }
+            FORWARD => wire::encode(&Forward::default()),
+            CONVICT => {
+                let mut answers: Vec<Answer> = plot
+                    .answers
+                    .iter()
+                    .filter(|a| a.accusation.dealer == code.members - 1)
+                    .cloned()
+                    .collect();
+                answers.sort_by_key(|answer| answer.asker);
+                answers.truncate(code.dimension());
+                wire::encode(&[Evidence::BadAnswers { key, answers }].as_slice())
+            }
+            _ => return,
+        };
+        letters.iter_mut().for_each(|letter| letter.body = body.clone().into());
+    }
+
+    fn lie(&mut self, scene: &Scene, letter: &mut Letter) {
+        let members = scene.job.committee(scene.committee).members.len();
+        let rng = &mut self.rng;
+        match scene.kind {
+            _ if rng.random_ratio(1, 3) => {}
+            Kind::Round(REPORT) => letter.write(&rng.random::<bool>().then(|| rng.random::<Digest>())),
+            Kind::Round(VOTE) => letter.write(&rng.random::<bool>()),
+            Kind::Round(FORWARD) => letter
+                .write(&Forward { answers: Vec::new(), vouched: rng.random_iter().take(members).collect() }),
+            Kind::Round(AGREE..) => letter.write(
+                &(0..members)
+                    .map(|_| rng.random_ratio(3, 4).then(|| rng.random::<bool>()))
+                    .collect::<Vec<_>>(),
+            ),
+            Kind::Confirm => letter.write(&Confirm { excluded: vec![members - 1], proofs: [0; 32] }),
+            _ => {}
+        }
+    }
+
+    fn spoil_share(&mut self, kind: Kind, letter: &mut Letter) {
+        let claim = if kind == Kind::Up { Claim::detach(&mut letter.body) } else { None };
+        let shares: &mut [F] = bytemuck::cast_slice_mut(&mut letter.body);
+        shares[self.rng.random_range(0..shares.len())] += F::new(self.rng.random_range(1..1 << 20));
+        if let Some(Claim { excluded, history }) = claim {
+            let history = if self.rng.random() { history } else { [0; 32] };
+            letter.body =
+                Claim { excluded: excluded + 1, history }.attach(bytemuck::cast_slice(&letter.body));
+        }
+    }
+
+    fn damage(&mut self, body: &mut Wiped<u8>) {
+        let at = self.rng.random_range(0..=body.len());
+        match self.rng.random_range(0..4) {
+            0 => body.truncate(at),
+            1 => body.insert(at, self.rng.random()),
+            2 => body.iter_mut().skip(at).take(5).for_each(|byte| *byte = 0xff),
+            _ => body.iter_mut().skip(at).take(1).for_each(|byte| *byte = self.rng.random()),
+        }
+    }
+
+    /// Mostly in time for the timers of the round rule, and now and then just too late.
+    fn delay(&mut self, scene: &Scene) -> Duration {
+        let (round, instant) = (scene.job.session().timeouts.round, Duration::from_nanos(1));
+        let choices = [Duration::ZERO, Duration::ZERO, Duration::ZERO, round, 4 * round - instant, 4 * round];
+        if self.rng.random_ratio(1, 200) {
+            4 * round + instant
+        } else {
+            choices[self.rng.random_range(0..choices.len())]
+        }
+    }
+}
+
+impl Script for Cheater {
+    fn speak(&mut self, scene: &Scene, letters: &mut Vec<Letter>) {
+        self.plots.retain(|&(pass, _), _| pass >= scene.pass.index);
+        let mut plot = self.plots.remove(&(scene.pass.index, scene.committee)).unwrap_or_default();
+        let ways = &Cheat::VARIANTS[..Cheat::VARIANTS.len() - 1];
+        let way = *plot.way.get_or_insert_with(|| {
+            if self.cheat == Cheat::Mixed { ways[self.rng.random_range(0..ways.len())] } else { self.cheat }
+        });
+        match (way, scene.kind) {
+            _ if self.silent => letters.clear(),
+            (Cheat::Silence, _) if self.rng.random_ratio(1, 4 * scene.job.plan().passes().min(4) as u32) => {
+                letters.retain(|_| self.rng.random());
+                self.silent = true;
+            }
+            (Cheat::Deadline, _) => letters.iter_mut().for_each(|letter| letter.delay = self.delay(scene)),
+            (Cheat::Garbage, _) => letters
+                .iter_mut()
+                .filter(|letter| letter.seat % 3 != 1)
+                .for_each(|letter| self.damage(&mut letter.body)),
+            (_, Kind::Round(DEAL)) => plot.forged = self.deal(way, scene, letters),
+            (_, Kind::Round(round)) if !plot.forged.is_empty() => self.stand_by(&plot, scene, round, letters),
+            (Cheat::FalseAccusations, Kind::Round(round)) => {
+                self.accuse_falsely(&plot, scene, round, letters)
+            }
+            (Cheat::WithholdAnswers, Kind::Round(ANSWER | FORWARD)) => {
+                letters.iter_mut().for_each(|letter| letter.body.clear())
+            }
+            (Cheat::WrongShares, Kind::Up | Kind::Open | Kind::Down) => {
+                letters.iter_mut().for_each(|letter| self.spoil_share(scene.kind, letter))
+            }
+            (Cheat::Lies, _) => letters.iter_mut().for_each(|letter| self.lie(scene, letter)),
+            _ => {}
+        }
+        self.plots.insert((scene.pass.index, scene.committee), plot);
+    }
+
+    fn hear(&mut self, from: usize, header: Header, body: &[u8]) {
+        let Some(plot) = self.plots.get_mut(&(header.pass, header.committee)) else { return };
+        match header.kind {
+            Kind::Round(ASK) => plot.asks.extend(wire::decode(body).map(|asked| (from, asked))),
+            Kind::Round(FORWARD) => {
+                plot.answers.extend(wire::decode::<Forward>(body).unwrap_or_default().answers)
+            }
+            _ => {}
+        }
+    }
+}
+
+/// An update as far out as the plan lets an honest party go: high in even places, low in odd ones.
+pub fn extreme(job: &Job, like: &Update) -> Update {
+    let base = job.session().base.as_ref();
+    let tensor = |(name, tensor): (&str, &Tensor)| {
+        let dtype = tensor.dtype();
+        let (lowest, highest) = match dtype {
+            DType::Float16 => (-3e4, 3e4),
+            _ if dtype.is_float() => (-1e30, 1e30),
+            _ => ((*dtype.integers().start() as f64).max(-1e18), (*dtype.integers().end() as f64).min(1e18)),
+        };
+        // Rounding to the dtype can double a step away from the base.
+        let reach = match job.plan().keys() {
+            keys @ (Keys::Linear(grid) | Keys::Mean(grid)) if !keys.is_exact(dtype) => {
+                grid.range * if base.is_some() { 0.5 } else { 0.99 }
+            }
+            _ => highest - lowest,
+        };
+        let reach = if dtype.is_float() { reach } else { reach.floor() };
+        let mut values =
+            base.and_then(|base| base.get(name)).map_or_else(|| vec![0.0; tensor.len()], Tensor::to_floats);
+        for (at, value) in
+            values.iter_mut().enumerate().filter(|(_, value)| (lowest..=highest).contains(*value))
+        {
+            *value = (*value + if at % 2 == 0 { reach } else { -reach }).clamp(lowest, highest);
+        }
+        (
+            name.to_owned(),
+            Tensor::from_floats(dtype, tensor.shape(), &values).unwrap_or_else(|| tensor.clone()),
+        )
+    };
+    Update::new(like.iter().map(tensor)).expect("the names are those of an update")
+}

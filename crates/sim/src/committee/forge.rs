@@ -1,0 +1,70 @@
+//! Dealings and statements that no honest party would make.
+
+use hushsum::committee::Context;
+use hushsum::committee::complaint::Accusation;
+use hushsum::committee::dealing::Shared;
+use hushsum::crypto::{ExchangeKey, Secret};
+use hushsum_math::bits::BitRows;
+use hushsum_math::proof::Challenge;
+use hushsum_math::{Ext, F, Wiped, vector};
+
+use super::Scene;
+
+/// Bit rows of the context's shape that hold one bit everywhere.
+pub fn constant_bits(context: &Context, bit: bool) -> BitRows {
+    let len = context.code.slots * context.shape.bit_rows;
+    BitRows::new(context.code.slots, &[&vec![u64::from(bit).wrapping_neg(); len.div_ceil(64)]], len)
+}
+
+/// A flawless dealing of one bit everywhere.
+pub fn valid(scene: &Scene, bit: bool, secret: &Secret) -> Vec<Wiped<u8>> {
+    off_the_polynomial(scene, bit, secret, &[])
+}
+
+/// A dealing that commits to a wrong share for each of the `victims` who gets a column in full.
+pub fn off_the_polynomial(scene: &Scene, bit: bool, secret: &Secret, victims: &[usize]) -> Vec<Wiped<u8>> {
+    let context = scene.context();
+    let bits = constant_bits(&context, bit);
+    let mut shared = Shared::new(&context, scene.seat(), &bits, secret);
+    shared
+        .columns()
+        .filter(|(member, _)| victims.contains(member))
+        .for_each(|(_, column)| column[0] += F::ONE);
+    shared.prove().sign(scene.identity)
+}
+
+/// A dealing of `votes` in place of each bit. It is well shared and its folded polynomials are the true
+/// ones, so only the sumcheck can tell.
+pub fn non_bits(scene: &Scene, votes: u32, secret: &Secret) -> Vec<Wiped<u8>> {
+    let context = scene.context();
+    let (zeros, ones) = (constant_bits(&context, false), constant_bits(&context, true));
+    let [mut shared, mut of_ones] =
+        [&zeros, &ones].map(|bits| Shared::new(&context, scene.seat(), bits, secret));
+    let mut columns = Vec::new();
+    for ((member, column), (_, one)) in shared.columns().zip(of_ones.columns()) {
+        // The two dealings differ by a sharing of ones in which every seeded share is zero.
+        vector::add_scaled(one, column, F::ZERO - F::ONE);
+        vector::add_scaled(column, one, F::new(votes));
+        columns.push((member, column.to_vec()));
+    }
+    let mut proved = shared.prove();
+    let (messages, basis) = proved.proof.split_at_mut(context.shape.rounds());
+    let challenge = Challenge::new(context.shape, &proved.commitment, messages);
+    let folded: Vec<(usize, [Ext; 2])> =
+        columns.iter().map(|(member, column)| (*member, challenge.fold(column))).collect();
+    let folded: Vec<(usize, &[F])> =
+        folded.iter().map(|(member, pair)| (*member, bytemuck::cast_slice(pair))).collect();
+    basis.copy_from_slice(bytemuck::cast_slice(&context.code.rebuild(&folded[..context.code.dimension()])));
+    proved.sign(scene.identity)
+}
+
+/// A validly signed accusation of any dealer, under the key with this secret.
+pub fn accusation(scene: &Scene, dealer: usize, key: &Secret) -> Accusation {
+    Accusation::new(
+        &scene.context(),
+        scene.seat(),
+        dealer,
+        ExchangeKey::from_secret(key).public(),
+        scene.identity,
+    )
+}

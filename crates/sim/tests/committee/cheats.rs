@@ -1,0 +1,154 @@
+//! With at most `t` cheaters in each committee, all honest parties get one result inside the bracket.
+
+use std::time::Duration;
+
+use hushsum::committee::Failure;
+use hushsum::{AggregationError, Error, OnExit, Options, Rule};
+use hushsum_sim::committee::{Cheat, Letter, Role, Scene};
+use hushsum_sim::network::{Transit, instant};
+use rand::prelude::*;
+use strum::VariantArray;
+
+use crate::stage::{Stage, short_search};
+
+/// A network that takes any time up to the round timeout, and so reorders messages.
+fn jittery(stage: &Stage) -> impl FnMut(Transit) -> Option<Duration> + use<> {
+    let (mut rng, most) = (StdRng::seed_from_u64(stage.seed), stage.job.session().timeouts.round);
+    move |_| Some(most * rng.random_range(0..=3) / 3)
+}
+
+fn run(stage: &Stage, cheat: Cheat, cheaters: &[usize]) -> Vec<usize> {
+    let role = |party| if cheaters.contains(&party) { Role::Cheat(cheat) } else { Role::Honest };
+    let run = if stage.seed.is_multiple_of(2) {
+        stage.run(role, &mut instant)
+    } else {
+        stage.run(role, &mut jittery(stage))
+    };
+    stage.verify(&run, cheaters)
+}
+
+#[test]
+fn one_committee_withstands_every_cheat() {
+    for (&cheat, seed) in Cheat::VARIANTS.iter().flat_map(|cheat| (0..12).map(move |seed| (cheat, seed))) {
+        let (parties, faulty) = [(4, 1), (7, 2), (11, 3)][seed as usize % 3];
+        let stage = Stage::new(Rule::Median, parties, 40, &short_search(faulty), seed);
+        // The first seats are the first kings.
+        let cheaters = if seed < 6 {
+            (0..faulty).collect()
+        } else {
+            (0..parties).sample(&mut StdRng::seed_from_u64(seed), faulty)
+        };
+        let excluded = run(&stage, cheat, &cheaters);
+        match cheat {
+            Cheat::NonBits | Cheat::OffPolynomial | Cheat::Equivocate | Cheat::WithholdAnswers
+                if seed < 6 =>
+            {
+                assert_eq!(excluded, cheaters, "{cheat}")
+            }
+            Cheat::Extreme | Cheat::FalseAccusations | Cheat::WrongShares | Cheat::Lies => {
+                assert_eq!(excluded, [], "{cheat}")
+            }
+            Cheat::Garble if faulty == 1 => {
+                assert_eq!(excluded, [], "a dealer that repairs its dealing counts")
+            }
+            _ => {}
+        }
+    }
+}
+
+/// As many cheaters as fit, so that committees at every level have `t` of them.
+fn crowd(stage: &Stage) -> Vec<usize> {
+    let (tree, tolerated) = (stage.job.tree(), stage.job.plan().tree().tolerated);
+    let mut room = vec![tolerated; tree.committees().len()];
+    let mut cheaters = Vec::new();
+    for &party in tree.committees().iter().rev().flat_map(|committee| &committee.members) {
+        if !cheaters.contains(&party) && tree.places(party).all(|place| room[place.committee] > 0) {
+            tree.places(party).for_each(|place| room[place.committee] -= 1);
+            cheaters.push(party);
+        }
+    }
+    assert!(room.iter().all(|&left| left == 0), "{room:?}");
+    cheaters
+}
+
+#[test]
+fn a_tree_withstands_cheaters_in_every_committee() {
+    let rules = [Rule::Median, Rule::BoundedMean, Rule::Quantile, Rule::Sign];
+    for (seed, &cheat) in (0..).zip(Cheat::VARIANTS.iter().chain(&[Cheat::Mixed; 7])) {
+        let (rule, (parties, faulty, committees)) =
+            (rules[seed / 2 % 4], [(31, 1, 6), (44, 2, 4), (40, 1, 3)][seed % 3]);
+        let options = Options {
+            committees: Some(committees),
+            fanout: Some(3),
+            q: (rule == Rule::Quantile).then_some(0.4),
+            ..short_search(faulty)
+        };
+        let options =
+            if rule == Rule::Sign { Options { bits: None, range: None, ..options } } else { options };
+        let stage = Stage::new(rule, parties, 70, &options, seed as u64);
+        run(&stage, cheat, &crowd(&stage));
+    }
+}
+
+#[test]
+fn one_crash_costs_one_wait() {
+    let stage = Stage::new(Rule::Median, 5, 10, &Options { bits: Some(12), ..short_search(1) }, 0);
+    let crash = |scene: &Scene, letters: &mut Vec<Letter>| letters.retain(|_| scene.pass.index < 2);
+    let run = stage
+        .run(|party| if party == 3 { Role::Script(Box::new(crash)) } else { Role::Honest }, &mut instant);
+    assert_eq!(stage.verify(&run, &[3]), [3]);
+    assert!(
+        run.elapsed < 2 * 4 * stage.job.session().timeouts.round + Duration::from_secs(1),
+        "{:?}",
+        run.elapsed
+    );
+}
+
+#[test]
+fn an_exit_in_mid_search_fails_the_run_if_the_plan_says_so() {
+    for (parties, committees) in [(5, 1), (24, 4)] {
+        let options =
+            Options { on_exit: Some(OnExit::Fail), committees: Some(committees), ..short_search(1) };
+        let stage = Stage::new(Rule::Median, parties, 10, &options, 0);
+        let leaving = |pass| {
+            let leave =
+                move |scene: &Scene, letters: &mut Vec<Letter>| letters.retain(|_| scene.pass.index < pass);
+            stage.run(
+                |party| if party == 3 { Role::Script(Box::new(leave)) } else { Role::Honest },
+                &mut instant,
+            )
+        };
+        assert_eq!(stage.verify(&leaving(0), &[3]), [3], "a party that was never counted gives nothing away");
+        let named =
+            Some(Err(Error::Aggregation(AggregationError::Committee(Failure::Left { parties: vec![3] }))));
+        assert!(
+            leaving(1).outcomes.iter().enumerate().all(|(party, outcome)| party == 3 || *outcome == named)
+        );
+    }
+}
+
+#[test]
+fn too_many_absent_parties_fail_cleanly() {
+    let stage = Stage::new(Rule::Median, 7, 10, &short_search(2), 0);
+    let run = stage.run(|party| if party < 3 { Role::Absent } else { Role::Honest }, &mut instant);
+    for outcome in &run.outcomes[3..] {
+        assert_eq!(
+            outcome.clone().unwrap().unwrap_err().to_string(),
+            "only 4 of a committee's 7 members stayed, and it needs 5"
+        );
+    }
+}
+
+#[test]
+fn a_seed_repeats_a_run_byte_for_byte() {
+    let trace = |seed| {
+        let (stage, mut trace) = (Stage::new(Rule::Median, 7, 30, &short_search(2), seed), Vec::new());
+        let mut link = |transit: Transit| {
+            trace.push((transit.now, transit.from, transit.to, transit.bytes.clone()));
+            Some(Duration::ZERO)
+        };
+        stage.run(|party| if party < 2 { Role::Cheat(Cheat::Mixed) } else { Role::Honest }, &mut link);
+        trace
+    };
+    assert!(trace(1) == trace(1) && trace(1) != trace(2));
+}

@@ -1,0 +1,88 @@
+//! A small aggregation whose parties and network a test controls.
+
+use std::sync::Arc;
+
+use hushsum::committee::{Aggregated, Job, Plan};
+use hushsum::{Identity, Options, Rng, Roster, Rule, Session, Update};
+use hushsum_sim::committee::{Role, bracket, join};
+use hushsum_sim::network::{Link, Network, Run};
+
+pub struct Stage {
+    pub job: Arc<Job>,
+    pub updates: Vec<Update>,
+    pub seed: u64,
+}
+
+pub fn identity(party: usize) -> Identity {
+    Identity::generate(&mut Rng::insecure_from_seed(party as u64))
+}
+
+/// A linear search of a few steps, in one committee.
+pub fn short_search(faulty: usize) -> Options {
+    Options {
+        faulty: Some(faulty),
+        bits: Some(3),
+        range: Some(1.0),
+        committees: Some(1),
+        ..Options::default()
+    }
+}
+
+impl Stage {
+    pub fn new(rule: Rule, parties: usize, dim: usize, options: &Options, seed: u64) -> Self {
+        let updates = hushsum_sim::generate(parties, dim, seed);
+        let (roster, layout) = (
+            Roster::new((0..parties).map(|party| identity(party).public()).collect()).unwrap(),
+            updates[0].layout(),
+        );
+        let plan = Plan::new(rule, parties, &layout, options).unwrap();
+        Self {
+            job: Job::new(Session::new(format!("test {seed}"), roster, layout), plan).unwrap(),
+            updates,
+            seed,
+        }
+    }
+
+    pub fn run<'a>(&self, mut role: impl FnMut(usize) -> Role<'a>, link: &mut Link) -> Run<Aggregated> {
+        let (mut network, mut rng) = (Network::default(), Rng::insecure_from_seed(!self.seed));
+        for (party, update) in self.updates.iter().enumerate() {
+            join(&mut network, &self.job, identity(party), update, role(party), rng.fork());
+        }
+        network.run(link, &mut |_| true)
+    }
+
+    /// Checks all that the protocol promises on a timely network, and returns who was left out.
+    pub fn verify(&self, run: &Run<Aggregated>, faulty: &[usize]) -> Vec<usize> {
+        let honest: Vec<usize> = (0..self.updates.len()).filter(|party| !faulty.contains(party)).collect();
+        let result = |&party: &usize| match &run.outcomes[party] {
+            Some(Ok(result)) => result,
+            other => panic!("seed {}: honest party {party} ended with {other:?}", self.seed),
+        };
+        let results: Vec<&Aggregated> = honest.iter().map(result).collect();
+        assert!(
+            results.iter().all(|result| result.value == results[0].value),
+            "seed {}: results differ",
+            self.seed
+        );
+
+        let updates: Vec<&Update> = honest.iter().map(|&party| &self.updates[party]).collect();
+        let resolution = match self.job.plan().keys() {
+            hushsum::committee::Keys::Linear(grid) => grid.step() / 2.0,
+            hushsum::committee::Keys::Mean(grid) => grid.step(),
+            _ => 0.0,
+        };
+        let distance = bracket::distance(self.job.plan(), &updates, None, &results[0].value);
+        assert!(distance <= resolution, "seed {}: {distance} outside the bracket", self.seed);
+
+        let mut excluded: Vec<usize> = results.iter().flat_map(|result| result.excluded.clone()).collect();
+        excluded.sort();
+        excluded.dedup();
+        assert!(
+            excluded.iter().all(|party| faulty.contains(party)),
+            "seed {}: blamed {excluded:?}",
+            self.seed
+        );
+        assert!(results.iter().all(|result| result.counted == self.updates.len() - excluded.len()));
+        excluded
+    }
+}
