@@ -62,6 +62,8 @@ pub enum InputError {
     BadState,
     #[error(transparent)]
     Ledger(#[from] LedgerError),
+    #[error(transparent)]
+    Beacon(#[from] crate::beacon::BeaconError),
 }
 
 impl InputError {

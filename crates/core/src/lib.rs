@@ -1,5 +1,6 @@
 //! Train one model together without showing anyone your updates.
 
+pub mod beacon;
 pub mod chance;
 pub mod channel;
 pub mod committee;
