@@ -54,6 +54,22 @@ pub enum InputError {
     OutOfRange { tensor: String, index: usize, value: f64, range: f64 },
     #[error("the result {value:?} at index {index} of tensor {tensor:?} does not fit its dtype, {dtype}")]
     ResultOverflow { tensor: String, index: usize, value: f64, dtype: DType },
+    #[error(
+        "tensor {tensor:?} has the value {value:?} at index {index}, and at weight {weight} only ±{limit:.3e} \
+         can be summed; state the largest value with --range, and any weight above 1 with --max-weight"
+    )]
+    TooLargeToSum { tensor: String, index: usize, value: f64, weight: u64, limit: f64 },
+    #[error(
+        "tensor {tensor:?} has the value {value} at index {index}, and at weight {weight} only integers \
+         within ±{limit} can be summed exactly; pass a --base near it, or use smaller weights"
+    )]
+    IntegerTooLargeToSum { tensor: String, index: usize, value: i128, weight: u64, limit: u64 },
+    #[error("the weights of the included parties are all 0, so they have no mean")]
+    NoWeight,
+    #[error("the saved state is damaged, or belongs to another version, aggregation or party")]
+    SavedState,
+    #[error("the saved state needs the update that it was started with")]
+    OtherUpdate,
     #[error("parties {first} and {second} have the same public key")]
     DuplicateKey { first: usize, second: usize },
     #[error("this key is not in the roster")]
@@ -88,6 +104,9 @@ pub enum AggregationError {
     /// The committees could not finish.
     #[error(transparent)]
     Committee(#[from] crate::committee::Failure),
+    /// A sum failed.
+    #[error(transparent)]
+    Sum(crate::sum::Failure),
     /// The caller stopped the run.
     #[error("the aggregation was interrupted")]
     Interrupted,

@@ -14,6 +14,7 @@ mod decode;
 mod field;
 mod interpolate;
 mod keystream;
+pub mod mask;
 pub mod pack;
 mod packed;
 pub mod proof;

@@ -1,24 +1,28 @@
-//! The sum protocol.
-#![allow(missing_docs, unused)]
+//! The secure sum through an untrusted server.
+//!
+//! Each [`Client`] hides its update under one mask for each neighbour, which cancel in the sum, and
+//! one of its own. It shares the seeds of both kinds among its neighbours, so that the [`Server`] can
+//! strip what is left if clients vanish. All parties derive the same [`Plan`] from their own
+//! settings, and join it to a [`Session`](crate::Session) in a [`Job`].
 
-use crate::{Cost, InputError, Inputs, Layout, Options, Rule, Update};
+mod client;
+mod cost;
+mod encoding;
+mod error;
+mod graph;
+mod guarantees;
+mod job;
+mod keys;
+pub mod message;
+mod plan;
+mod server;
+mod shamir;
+mod vector;
 
-#[derive(Debug, Clone, serde::Serialize)]
-pub struct Plan {}
-
-impl Plan {
-    pub fn new(rule: Rule, parties: usize, layout: &Layout, options: &Options) -> Result<Self, InputError> {
-        crate::plan::check(rule, parties, layout, options)?;
-        todo!()
-    }
-    pub fn cost(&self) -> Cost {
-        todo!()
-    }
-    pub fn guarantees(&self) -> Vec<String> {
-        todo!()
-    }
-}
-
-pub(crate) fn plain(plan: &Plan, layout: &Layout, inputs: Inputs) -> Result<Update, InputError> {
-    todo!()
-}
+pub use client::{Client, Site};
+pub use error::{Absence, Failure, Refusal};
+pub use job::Job;
+pub use message::Round;
+pub use plan::{GraphKind, Plan, Ring};
+pub use server::{Aggregate, Server};
+pub(crate) use vector::plain;

@@ -1,0 +1,219 @@
+//! What a client checks and says in each round.
+
+use bytemuck::Pod;
+use hushsum_math::{Wiped, pack};
+use rayon::prelude::*;
+use zeroize::Zeroizing;
+
+use super::{Announced, Client, Holding, Release, Shared, Stage, Uploading};
+use crate::crypto::{ExchangeKey, Signature};
+use crate::encoding::Dither;
+use crate::sum::keys::{self, Channel, Keys, Purpose, Sealed, Seed, Statement, Tag, pair_mask};
+use crate::sum::message::{Members, ToServer, slots};
+use crate::sum::shamir::{self, Share};
+use crate::sum::vector::{self, Source};
+use crate::sum::{Refusal, Round};
+use crate::{Error, InputError, Rng};
+
+/// The most segments that one call to `send` makes. They share the set-up of the masks.
+const BATCH: usize = 4;
+
+impl Client {
+    pub(super) fn announce(&mut self, mut rng: Rng) -> Result<Stage, InputError> {
+        self.claim(Round::Keys)?;
+        let seeds = Zeroizing::new([(); 2].map(|()| Share::random(&mut rng)));
+        let channel_key = rng.secret();
+        let mask_key = self.job.mask_key(self.state.party, &seeds[Seed::MaskKey as usize]);
+        let keys = [mask_key, ExchangeKey::from_secret(&channel_key)].map(|key| key.public().0);
+        let sign = || self.job.sign(&self.site.identity, Statement::Keys(&keys));
+        self.say(&ToServer::Keys { keys, signature: self.job.plan.signs_keys().then(sign) });
+        Ok(Stage::Announced(Announced { seeds, channel_key, keys, rng }))
+    }
+
+    pub(super) fn share(
+        &mut self,
+        mut stage: Announced,
+        keys: &[u8],
+        signatures: &[u8],
+    ) -> Result<Stage, Error> {
+        let (job, party) = (&*self.job, self.state.party);
+        let (keys, signatures) = (self.slots::<Keys>(keys)?, self.slots::<[[u8; 32]; 2]>(signatures)?);
+        let neighbours: Vec<usize> = job.neighbours(party).collect();
+
+        let mask_key = job.mask_key(party, &stage.seeds[Seed::MaskKey as usize]);
+        let channel_key = ExchangeKey::from_secret(&stage.channel_key);
+        let meet = |other: usize, keys: &Keys, signature: Option<Signature>| {
+            if job.plan.signs_keys() && !job.signed(other, Statement::Keys(keys), &signature?) {
+                return None;
+            }
+            let agree = |purpose, key| job.agree(purpose, key, (party, &stage.keys), (other, keys));
+            Some((agree(Purpose::Mask, &mask_key)?, Channel(agree(Purpose::Channel, &channel_key)?)))
+        };
+        let pairs = (&neighbours, &keys, &signatures).into_par_iter().map(|(&other, keys, signature)| {
+            keys.map(|keys| meet(other, &keys, signature.map(Signature)).ok_or(Refusal::BadKeys(other)))
+                .transpose()
+        });
+        let pairs = pairs.collect::<Result<Vec<_>, _>>()?;
+
+        self.claim(Round::Shares)?;
+        let deal = |seed| shamir::deal(seed, job.plan.threshold, &neighbours, &mut stage.rng);
+        let [of_self_mask, of_mask_key] = stage.seeds.each_ref().map(deal);
+        let (mut sealed, mut commitments) = (vec![None; pairs.len()], vec![None; pairs.len()]);
+        for (slot, (&other, pair)) in neighbours.iter().zip(&pairs).enumerate() {
+            let Some((_, channel)) = pair else { continue };
+            let shares = Zeroizing::new([of_self_mask[slot], of_mask_key[slot]]);
+            sealed[slot] = Some(channel.seal([party, other], &shares));
+            let commit = |seed| job.commit(party, other, seed, &shares[seed as usize]);
+            commitments[slot] = job.plan.guarded().then(|| [Seed::SelfMask, Seed::MaskKey].map(commit));
+        }
+        let self_seed = Zeroizing::new(stage.seeds[Seed::SelfMask as usize]);
+        self.say(&ToServer::Shares {
+            seed: job.commit(party, party, Seed::SelfMask, &self_seed),
+            sealed: &slots::encode(sealed.into_iter()),
+            commitments: &slots::encode(commitments.into_iter()),
+        });
+        Ok(Stage::Shared(Shared { self_seed, pairs }))
+    }
+
+    pub(super) fn begin_upload(&mut self, stage: Shared, list: &[u8], sealed: &[u8]) -> Result<Stage, Error> {
+        let (party, sharers, sealed) = (self.state.party, self.list(list)?, self.slots::<Sealed>(sealed)?);
+        let (mut pair_masks, mut channels) =
+            (Vec::with_capacity(sealed.len()), Vec::with_capacity(sealed.len()));
+        let mut shares = Zeroizing::new(Vec::with_capacity(sealed.len()));
+        for ((other, pair), sealed) in self.job.neighbours(party).zip(stage.pairs).zip(sealed) {
+            // Every listed neighbour gets a mask, whatever became of its shares. Otherwise the server
+            // could strip this client's masks by damaging ciphertexts.
+            let pair =
+                sharers.contains(other).then(|| pair.ok_or(Refusal::KeysWithheld(other))).transpose()?;
+            let (mask, channel) = pair.unzip();
+            shares.push(channel.as_ref().and_then(|channel| channel.open([other, party], &sealed?)));
+            pair_masks.push(mask);
+            channels.push(channel);
+        }
+        self.claim(Round::Upload)?;
+        self.site.ledger.claim_vector(&self.state.update_digest).map_err(InputError::from)?;
+        let holding = Holding { self_seed: stage.self_seed, sharers, channels, shares };
+        Ok(Stage::Uploading(Uploading { pair_masks, next_segment: 0, total: 0.into(), holding }))
+    }
+
+    /// Says the next few segments, if an upload is under way, and the MACs after the last.
+    pub(super) fn continue_upload(&mut self) {
+        let mut stage = match std::mem::take(&mut self.state.stage) {
+            Stage::Uploading(stage) => stage,
+            other => return self.state.stage = other,
+        };
+        let (job, party, weight) = (self.job.clone(), self.state.party, *self.state.weight);
+        let update = self.update.take().expect("the update is kept until it has been uploaded");
+        let source = Source { plan: &job.plan, base: job.session.base.as_ref(), update: &update, weight };
+        let dither = Dither::new(&self.state.update_digest, party);
+        let mut masks = Vec::with_capacity(job.plan.neighbours + 1);
+        let pairs = job.neighbours(party).zip(&stage.pair_masks);
+        masks.extend(pairs.filter_map(|(other, secret)| Some(pair_mask(secret.as_ref()?, party, other))));
+        masks.push(job.self_mask(party, &stage.holding.self_seed, false));
+
+        let (mut words, mut packed) = (Vec::new(), Vec::new());
+        for (index, span) in job.plan.vector.segments().enumerate().skip(stage.next_segment).take(BATCH) {
+            words.resize(span.words.len(), 0);
+            if span.words == job.plan.vector.trailer().words {
+                words.copy_from_slice(&[weight, stage.total.wrapping_add(weight + 1)]);
+            } else {
+                source.encode(&span, &dither, &mut words).expect("the update was checked");
+                *stage.total = stage.total.wrapping_add(vector::total(&words));
+            }
+            span.mask(&masks, &mut words);
+            packed.resize(span.packed_len(), 0);
+            pack::pack(&words, span.bits, &mut packed);
+            hushsum_math::wipe(&mut words);
+            self.say(&ToServer::Segment { index, words: &packed });
+            stage.next_segment += 1;
+        }
+        if job.plan.vector.segments().nth(stage.next_segment).is_some() {
+            return (self.update, self.state.stage) = (Some(update), Stage::Uploading(stage));
+        }
+        let sharers = keys::digest(&stage.holding.sharers);
+        let mac = |(other, channel): (usize, &Option<Channel>)| {
+            channel
+                .as_ref()
+                .filter(|_| job.plan.guarded())
+                .map(|channel| channel.mac([party, other], &sharers))
+        };
+        let macs: Vec<Option<Tag>> = job.neighbours(party).zip(&stage.holding.channels).map(mac).collect();
+        self.say(&ToServer::Uploaded { macs: &slots::encode(macs.into_iter()) });
+        self.state.stage = Stage::Uploaded(stage.holding);
+    }
+
+    pub(super) fn witness(&mut self, stage: Holding, list: &[u8], macs: &[u8]) -> Result<Stage, Error> {
+        let (job, party) = (&*self.job, self.state.party);
+        let (survivors, macs) = (self.list(list)?, self.slots::<Tag>(macs)?);
+        if !survivors.is_subset(&stage.sharers) {
+            return Err(Refusal::SurvivorNotSharer.into());
+        }
+        let lists = [&stage.sharers, &survivors].map(keys::digest);
+        let share = |(slot, other): (usize, usize)| {
+            let (shares, channel) = (stage.shares[slot].as_ref()?, stage.channels[slot].as_ref()?);
+            if !survivors.contains(other) {
+                return Some(shares[Seed::MaskKey as usize]);
+            }
+            // A neighbour that was shown fewer sharers may have no other mask left.
+            let masked_alike =
+                || macs[slot].is_some_and(|mac| channel.verify([other, party], &lists[0], &mac));
+            (!job.plan.guarded() || masked_alike()).then_some(shares[Seed::SelfMask as usize])
+        };
+        let shares = Zeroizing::new(job.neighbours(party).enumerate().map(share).collect::<Vec<_>>());
+        let shares = Wiped::from(slots::encode(shares.iter().copied()));
+        let unmask = ToServer::Unmask { seed: bytemuck::cast(*stage.self_seed), shares: &shares };
+        let release = Release { survivors, lists, message: job.envelope(job.server(), &unmask).bytes.into() };
+        if !job.plan.guarded() {
+            return self.release(release);
+        }
+        self.claim(Round::Consistency)?;
+        if job.graph.is_witness(party) {
+            self.say(&ToServer::Witness(job.sign(&self.site.identity, Statement::Lists(&lists))));
+        }
+        Ok(Stage::Witnessed(release))
+    }
+
+    /// Any two quorums share an honest witness, so all clients that pass this saw the same lists.
+    pub(super) fn check_quorum(&mut self, stage: Release, signatures: &[u8]) -> Result<Stage, Error> {
+        let job = &*self.job;
+        let signatures = slots::decode(signatures, job.plan.witnesses).ok_or(Refusal::Malformed)?;
+        let offered =
+            job.witnesses().iter().zip(signatures).filter_map(|(&by, halves)| Some((by, Signature(halves?))));
+        let offered: Vec<(usize, Signature)> = offered.take(job.plan.quorum).collect();
+        let valid = |(witness, signature): &(usize, Signature)| {
+            stage.survivors.contains(*witness)
+                && job.signed(*witness, Statement::Lists(&stage.lists), signature)
+        };
+        if offered.len() < job.plan.quorum || !offered.par_iter().all(valid) {
+            return Err(Refusal::NoQuorum.into());
+        }
+        self.release(stage)
+    }
+
+    fn release(&mut self, stage: Release) -> Result<Stage, Error> {
+        self.claim(Round::Unmask)?;
+        self.state.outbox.push(stage.message);
+        Ok(Stage::Done)
+    }
+
+    /// Reads a list that holds this client and is safe to sum over.
+    fn list(&self, bytes: &[u8]) -> Result<Members, Refusal> {
+        let list = Members::decode(bytes, self.job.plan.parties).ok_or(Refusal::Malformed)?;
+        if !list.contains(self.state.party) {
+            return Err(Refusal::NotListed);
+        }
+        self.job.graph.check(&self.job.plan, &list).map(|()| list)
+    }
+
+    fn slots<T: Pod>(&self, bytes: &[u8]) -> Result<Vec<Option<T>>, Refusal> {
+        slots::decode(bytes, self.job.plan.neighbours).ok_or(Refusal::Malformed)
+    }
+
+    fn claim(&self, round: Round) -> Result<(), InputError> {
+        Ok(self.site.ledger.claim_round(&self.job.session.id, round as u8)?)
+    }
+
+    fn say(&mut self, message: &ToServer) {
+        self.state.outbox.push(self.job.envelope(self.job.server(), message).bytes.into());
+    }
+}

@@ -1,0 +1,70 @@
+//! The bytes of a run without faults, from the lengths of the real messages.
+
+use serde::Serialize;
+
+use super::Plan;
+use super::keys::{Keys, Sealed, Tag};
+use super::message::{Header, ToClient, ToServer, slots};
+use super::shamir::Share;
+use super::vector::Span;
+use crate::crypto::Signature;
+use crate::{Cost, Traffic, wire};
+
+/// The length of a message once its empty byte fields have these lengths.
+fn len(message: impl Serialize, fields: &[usize]) -> usize {
+    let grown = fields.iter().map(|field| field + wire::encoded_len(field) - 1);
+    size_of::<Header>() + wire::encoded_len(&message) + grown.sum::<usize>()
+}
+
+impl Plan {
+    /// What a run without faults costs.
+    pub fn cost(&self) -> Cost {
+        let upload: u128 = self.segment_lens().map(|len| len as u128).sum();
+        let everyone = upload + self.other_lens().iter().sum::<usize>() as u128;
+        let witness =
+            if self.guarded() { len(ToServer::Witness(Signature([[0; 32]; 2])), &[]) as u128 } else { 0 };
+        let total = everyone * self.parties as u128 + witness * self.witnesses as u128;
+        let rounds = 4 + usize::from(self.guarded());
+        Cost {
+            rounds,
+            hops: 2 * rounds - 1,
+            bytes: Traffic { party_max: everyone + witness, server: total, total },
+        }
+    }
+
+    /// No honest message is longer; a transport should refuse one that is.
+    pub fn max_message_len(&self) -> usize {
+        let witness = len(ToServer::Witness(Signature([[0; 32]; 2])), &[]);
+        self.segment_lens().chain(self.other_lens()).fold(witness, usize::max)
+    }
+
+    fn segment_lens(&self) -> impl Iterator<Item = usize> {
+        let message =
+            |(index, span): (usize, Span)| len(ToServer::Segment { index, words: &[] }, &[span.packed_len()]);
+        self.vector.segments().enumerate().map(message)
+    }
+
+    /// The other messages that every client sends or receives.
+    fn other_lens(&self) -> [usize; 8] {
+        let (all, list) = (self.neighbours, self.parties.div_ceil(8));
+        let (guarded, signed) = (all * usize::from(self.guarded()), all * usize::from(self.signs_keys()));
+        let (sealed, macs) = (slots::len::<Sealed>(all, all), slots::len::<Tag>(all, guarded));
+        let keys = [slots::len::<Keys>(all, all), slots::len::<Signature>(all, signed)];
+        let commitments = slots::len::<[Tag; 2]>(all, guarded);
+        let quorum = slots::len::<Signature>(self.witnesses, self.quorum);
+        let signature = self.signs_keys().then_some(Signature([[0; 32]; 2]));
+        [
+            len(ToServer::Keys { keys: Keys::default(), signature }, &[]),
+            len(ToClient::Keys { keys: &[], signatures: &[] }, &keys),
+            len(
+                ToServer::Shares { seed: Tag::default(), sealed: &[], commitments: &[] },
+                &[sealed, commitments],
+            ),
+            len(ToClient::Sharers { list: &[], sealed: &[] }, &[list, sealed]),
+            len(ToServer::Uploaded { macs: &[] }, &[macs]),
+            len(ToClient::Survivors { list: &[], macs: &[] }, &[list, macs]),
+            usize::from(self.guarded()) * len(ToClient::Quorum { signatures: &[] }, &[quorum]),
+            len(ToServer::Unmask { seed: Default::default(), shares: &[] }, &[slots::len::<Share>(all, all)]),
+        ]
+    }
+}

@@ -1,0 +1,284 @@
+//! Turns weighted values into signed words whose sum cannot wrap, and sums back into values.
+
+use hushsum_math::simd::vectorized;
+use serde::Serialize;
+
+use crate::encoding::{BLOCK, Dither, Frame, Grid};
+use crate::tensor::find;
+use crate::{DType, InputError, Options, Rule, Tensor};
+
+/// The binary places of a value, unless a range moves the point.
+const FRACTION_BITS: i32 = 26;
+
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Encoding {
+    #[serde(rename = "kind")]
+    name: &'static str,
+    /// The width of a float's word.
+    word_bits: u32,
+    /// The bits of a value on the grid of the compact encoding.
+    value_bits: Option<u32>,
+    /// What one unit of a float's word stands for.
+    step: f64,
+    range: Option<f64>,
+    clip: bool,
+    max_weight: Option<u64>,
+    /// The most that a 64-bit word may hold, either side of zero.
+    #[serde(skip)]
+    word_limit: u64,
+}
+
+/// At most a block of one tensor.
+pub(super) struct Piece<'a> {
+    pub frame: Frame<'a>,
+    /// The index of its first value in the tensor.
+    pub start: usize,
+}
+
+impl Encoding {
+    pub fn new(parties: usize, options: &Options) -> Result<Self, InputError> {
+        let Options { range, clip, max_weight, .. } = *options;
+        let word_limit = i64::MAX as u64 / parties as u64;
+        let heaviest = max_weight.unwrap_or(1);
+        if !(1..=word_limit).contains(&heaviest) {
+            let expected = format!("with {parties} clients it must be from 1 to {word_limit}");
+            return Err(InputError::setting("max-weight", heaviest, expected));
+        }
+        let step = 0.5f64.powi(FRACTION_BITS);
+        let fixed = Self {
+            name: "fixed-point",
+            word_bits: 64,
+            value_bits: None,
+            step,
+            range,
+            clip,
+            max_weight,
+            word_limit,
+        };
+        match (options.bits, range) {
+            (Some(_), None) => Err(InputError::Needs { option: "bits", needs: "range" }),
+            (None, None) if clip => Err(InputError::Needs { option: "clip", needs: "range" }),
+            (None, None) => Ok(fixed),
+            (None, Some(range)) => {
+                // A small range buys precision. A large one costs no more than it must, and what is
+                // left of the word takes weights that nobody announced.
+                let mut step = step;
+                while step > range * fixed.step {
+                    step /= 2.0;
+                }
+                while range * (heaviest as f64 / step) > fixed.float_limit() {
+                    step *= 2.0;
+                }
+                Ok(Self { step, ..fixed })
+            }
+            (Some(bits), Some(range)) => {
+                let step = Grid::new(bits, range)?.step();
+                let carry = (parties as u64 * heaviest).next_power_of_two().ilog2();
+                if bits + carry > 64 {
+                    let expected =
+                        format!("{parties} clients of weight up to {heaviest} leave room for {}", 64 - carry);
+                    return Err(InputError::setting("bits", bits, expected));
+                }
+                let (value_bits, max_weight) = (Some(bits), Some(heaviest));
+                Ok(Self { name: "compact", word_bits: bits + carry, value_bits, step, max_weight, ..fixed })
+            }
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        let (step, beyond) = (self.step, if self.clip { "clipped" } else { "refused" });
+        let rounding = match self.grid() {
+            Some(_) => format!("Floats are rounded at random, without bias, to multiples of {step:.1e}"),
+            None => format!("Each float times its weight is rounded to a multiple of {step:.1e}"),
+        };
+        let bound = match self.range {
+            Some(range) => format!("a float beyond ±{range:?}"),
+            None => format!("a product beyond ±{:.1e}", self.float_limit() * step),
+        };
+        format!("{rounding}; {bound} is {beyond} on its own client. Integers are exact.")
+    }
+
+    /// The width of the words of a tensor.
+    pub fn bits(&self, dtype: DType) -> u32 {
+        match self.value_bits {
+            Some(bits) if !dtype.is_float() => (dtype.bits() + self.word_bits - bits).min(64),
+            _ => self.word_bits,
+        }
+    }
+
+    pub fn check_weight(&self, weight: u64) -> Result<(), InputError> {
+        let expected = match self.max_weight {
+            Some(most) if weight > most => format!("the limit is {most}; raise --max-weight"),
+            None if weight > self.word_limit => {
+                format!("the limit is {}; scale all weights down", self.word_limit)
+            }
+            _ => return Ok(()),
+        };
+        Err(InputError::setting("weight", weight, expected))
+    }
+
+    pub fn grid(&self) -> Option<Grid> {
+        Some(Grid { bits: self.value_bits?, range: self.range? })
+    }
+
+    /// A whole number that is at most the limit of a word.
+    fn float_limit(&self) -> f64 {
+        (self.word_limit as f64).next_down().floor()
+    }
+
+    /// Encodes a piece. Without a `dither` and its block number, it only checks that the values fit.
+    pub fn encode(
+        &self,
+        piece: &Piece,
+        (tensor, weight): (&Tensor, u64),
+        dither: Option<(&Dither, u64)>,
+        words: &mut [u64],
+    ) -> Result<(), InputError> {
+        let Piece { frame, start } = *piece;
+        if !tensor.dtype().is_float() {
+            return self.encode_integers(piece, tensor, weight, words);
+        }
+        let values = &mut [0.0; BLOCK][..words.len()];
+        frame.read(tensor, start, values)?;
+        if let Some(range) = self.range {
+            frame.confine(start, values, range, self.clip)?;
+        }
+        let (factor, limit) = (weight as f64 / self.step, self.float_limit());
+        if self.grid().is_none()
+            && let Some(at) = find(values, |value| (value * factor).abs() > limit)
+        {
+            let (tensor, index, limit) = (frame.spec.name.clone(), start + at, limit / factor);
+            return Err(InputError::TooLargeToSum { tensor, index, value: values[at], weight, limit });
+        }
+        match (dither, self.grid()) {
+            (None, _) => {}
+            (Some((dither, block)), Some(grid)) => {
+                grid.round_randomly(values, dither, block, words);
+                let middle = 1 << (grid.bits - 1);
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        words
+                            .iter_mut()
+                            .for_each(|word| *word = word.wrapping_sub(middle).wrapping_mul(weight))
+                    },
+                );
+            }
+            (Some(_), None) => vectorized(
+                #[inline(always)]
+                || words.iter_mut().zip(&*values).for_each(|(word, value)| *word = nearest(value * factor)),
+            ),
+        }
+        Ok(())
+    }
+
+    fn encode_integers(
+        &self,
+        piece: &Piece,
+        tensor: &Tensor,
+        weight: u64,
+        words: &mut [u64],
+    ) -> Result<(), InputError> {
+        let (dtype, bases) = (tensor.dtype(), piece.base_bits(words.len()));
+        dtype.read_bits(tensor.bytes_from(piece.start), words);
+        let (centre, limit) = (self.centre(dtype), u128::from(self.word_limit / weight.max(1)));
+        for (at, (word, base)) in words.iter_mut().zip(bases).enumerate() {
+            let value = dtype.integer(*word) - centre.unwrap_or_else(|| dtype.integer(base));
+            if centre.is_none() && value.unsigned_abs() > limit {
+                let (tensor, index) = (piece.frame.spec.name.clone(), piece.start + at);
+                return Err(InputError::IntegerTooLargeToSum {
+                    tensor,
+                    index,
+                    value,
+                    weight,
+                    limit: limit as u64,
+                });
+            }
+            *word = (value as u64).wrapping_mul(weight);
+        }
+        Ok(())
+    }
+
+    /// A word below 64 bits holds any integer of its dtype, counted from the middle of them. One of 64
+    /// bits may not, so it counts from the base model, which is likely to be near.
+    fn centre(&self, dtype: DType) -> Option<i128> {
+        (self.bits(dtype) < 64).then(|| dtype.integers().start() + (1 << (dtype.bits() - 1)))
+    }
+
+    /// Writes the result for a piece, from the sums of its words and a positive or, for a sum, zero weight.
+    pub fn decode(
+        &self,
+        rule: Rule,
+        piece: &Piece,
+        sums: &[i64],
+        weight: i64,
+        out: &mut [u8],
+    ) -> Result<(), InputError> {
+        let dtype = piece.frame.spec.dtype;
+        if dtype.is_float() {
+            // The middle of the grid's numbers is one step above zero.
+            let offset = if self.grid().is_some() { weight } else { 0 };
+            let (step, divisor) = (self.step, if rule == Rule::Mean { weight as f64 } else { 1.0 });
+            let values = &mut [0.0; BLOCK][..sums.len()];
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (value, sum) in values.iter_mut().zip(sums) {
+                        *value = sum.saturating_add(offset) as f64 * step / divisor;
+                    }
+                },
+            );
+            return piece.frame.write(piece.start, values, out);
+        }
+        let (bases, centre, weight) = (piece.base_bits(sums.len()), self.centre(dtype), i128::from(weight));
+        let result = |at: usize| {
+            let base = dtype.integer(bases[at]);
+            let total = i128::from(sums[at]) + weight * centre.unwrap_or(base);
+            if rule == Rule::Mean { divide_to_even(total, weight) } else { total - (weight - 1) * base }
+        };
+        let written = dtype.write_integers((0..sums.len()).map(result), out);
+        written.map_err(|at| piece.frame.overflow(piece.start + at, result(at) as f64))
+    }
+}
+
+impl Piece<'_> {
+    /// The bit patterns of the base model, or zeros.
+    fn base_bits(&self, len: usize) -> [u64; BLOCK] {
+        let mut bits = [0; BLOCK];
+        if let Some(base) = self.frame.base {
+            base.dtype().read_bits(base.bytes_from(self.start), &mut bits[..len]);
+        }
+        bits
+    }
+}
+
+/// The nearest integer, ties to even, for a value under 2^63. A cast would not vectorise: this rounds
+/// each half by adding a constant that leaves it in the low bits.
+#[inline(always)]
+fn nearest(value: f64) -> u64 {
+    const UNITS: f64 = (3u64 << 51) as f64;
+    const HIGH: f64 = UNITS * (1u64 << 32) as f64;
+    let high = value + HIGH;
+    let low = value - (high - HIGH) + UNITS;
+    (high.to_bits() << 32).wrapping_add(low.to_bits().wrapping_sub(UNITS.to_bits()))
+}
+
+fn divide_to_even(total: i128, divisor: i128) -> i128 {
+    let (quotient, remainder) = (total.div_euclid(divisor), total.rem_euclid(divisor));
+    quotient + i128::from(2 * remainder + (quotient & 1) > divisor)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_matches_the_standard_library() {
+        let top = (i64::MAX as f64).next_down();
+        let spread = (0..2000).map(|i| 1.0221f64.powi(i) - 1.0);
+        for value in spread.chain([0.5, 1.5, 2.5, 2147483648.5, 4294967295.5, top]).flat_map(|x| [x, -x]) {
+            assert_eq!(nearest(value) as i64, value.round_ties_even() as i64, "{value}");
+        }
+        assert_eq!([-5, -3, -1, 1, 3, 5, 4].map(|total| divide_to_even(total, 2)), [-2, -2, 0, 0, 2, 2, 2]);
+    }
+}

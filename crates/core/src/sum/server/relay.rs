@@ -1,0 +1,141 @@
+//! What the server takes from each client, and what it passes on.
+
+use bytemuck::Pod;
+use hushsum_math::pack;
+use rayon::prelude::*;
+
+use super::{Record, Server};
+use crate::Envelope;
+use crate::crypto::ExchangePublic;
+use crate::sum::keys::{Sealed, Statement};
+use crate::sum::message::{ToClient, ToServer, slots};
+use crate::sum::{Absence, Failure, Round};
+
+impl Server {
+    /// Checks and records a message of the open round. Returns whether the client's answer is whole.
+    pub(super) fn accept(&mut self, party: usize, message: ToServer) -> Result<bool, Absence> {
+        let job = &*self.job;
+        let guarded = job.plan.guarded();
+        match message {
+            ToServer::Keys { keys, signature } => {
+                let signature =
+                    signature.filter(|signature| job.signed(party, Statement::Keys(&keys), signature));
+                if signature.is_some() != job.plan.signs_keys() {
+                    return Err(Absence::BadSignature);
+                }
+                if keys.iter().any(|&key| ExchangePublic(key).has_low_order()) {
+                    return Err(Absence::WeakKey);
+                }
+                self.state.clients[party].keys = Some((keys, signature));
+            }
+            ToServer::Shares { seed, sealed, commitments } => {
+                let has_keys = |other: usize| self.state.clients[other].keys.is_some();
+                let sealed = self.exactly::<Sealed>(party, sealed, has_keys)?;
+                let commitments = self.exactly(party, commitments, |other| guarded && has_keys(other))?;
+                let client = &mut self.state.clients[party];
+                client.sealed = sealed.into_iter().map(|sealed| sealed.map(Into::into)).collect();
+                (client.seed_commitment, client.commitments) = (Some(seed), commitments);
+            }
+            ToServer::Segment { index, words } => {
+                let segments = &mut self.state.clients[party].segments;
+                if index >= segments.len() {
+                    let due = job.plan.vector.segments().nth(index).filter(|_| index == segments.len());
+                    due.filter(|span| span.packed_len() == words.len()).ok_or(Absence::Malformed)?;
+                    segments.push(words.into());
+                }
+                return Ok(false);
+            }
+            ToServer::Uploaded { macs } => {
+                let macs =
+                    self.exactly(party, macs, |other| guarded && self.state.sharers.contains(other))?;
+                self.add_upload(party)?;
+                self.state.clients[party].macs = macs;
+            }
+            ToServer::Witness(signature) => {
+                if !job.signed(party, Statement::Lists(&self.state.lists), &signature) {
+                    return Err(Absence::BadSignature);
+                }
+                self.state.clients[party].signature = Some(signature);
+            }
+            ToServer::Unmask { seed, shares } => {
+                let client = &mut self.state.clients[party];
+                client.released = slots::decode(shares, job.plan.neighbours).ok_or(Absence::Malformed)?;
+                client.self_seed = Some(bytemuck::cast(seed));
+            }
+        }
+        Ok(true)
+    }
+
+    /// Reads slots that hold an item for just those neighbours that are `due` one.
+    fn exactly<T: Pod>(
+        &self,
+        party: usize,
+        bytes: &[u8],
+        due: impl Fn(usize) -> bool,
+    ) -> Result<Vec<Option<T>>, Absence> {
+        let items = slots::decode(bytes, self.job.plan.neighbours).ok_or(Absence::Malformed)?;
+        let fits = self.job.neighbours(party).zip(&items).all(|(other, item)| item.is_some() == due(other));
+        fits.then_some(items).ok_or(Absence::Malformed)
+    }
+
+    fn add_upload(&mut self, party: usize) -> Result<(), Absence> {
+        let (vector, segments) = (&self.job.plan.vector, &self.state.clients[party].segments);
+        if segments.len() != vector.segments().count() {
+            return Err(Absence::Malformed);
+        }
+        let mut rest = &mut self.state.sums[..];
+        let parts = vector.segments().map(|span| {
+            let gap = span.words.start - (vector.len() - rest.len());
+            let (sums, after) = std::mem::take(&mut rest)[gap..].split_at_mut(span.words.len());
+            rest = after;
+            (span.bits, sums)
+        });
+        let parts = parts.collect::<Vec<_>>().into_par_iter().zip(segments).with_min_len(2);
+        parts.for_each(|((bits, sums), packed)| pack::unpack_add(packed, bits, sums));
+        Ok(())
+    }
+
+    /// The signatures of the first witnesses that make a quorum.
+    pub(super) fn quorum(&self) -> Result<Vec<u8>, Failure> {
+        let signatures = self.job.witnesses().iter().map(|&witness| self.state.clients[witness].signature);
+        let (signed, needed) = (signatures.clone().flatten().count(), self.job.plan.quorum);
+        if signed < needed {
+            return Err(Failure::TooFewWitnesses { signed, needed });
+        }
+        Ok(slots::encode(signatures.scan(0, |taken, signature| {
+            *taken += usize::from(signature.is_some());
+            Some(signature.filter(|_| *taken <= needed).map(|signature| signature.0))
+        })))
+    }
+
+    /// The message that opens `round` for a client, by closing the round before.
+    pub(super) fn opening(&self, round: Round, party: usize) -> Envelope {
+        let (job, state) = (&self.job, &self.state);
+        match round {
+            Round::Keys => unreachable!("the clients speak first"),
+            Round::Shares => {
+                let keys = &self.gather(party, |other, _| Some(other.keys?.0));
+                let signatures = &self.gather(party, |other, _| Some(other.keys?.1?.0));
+                job.envelope(party, &ToClient::Keys { keys, signatures })
+            }
+            Round::Upload => {
+                let sealed = &self.gather(party, |other, slot| other.sealed.get(slot)?.map(|sealed| *sealed));
+                job.envelope(party, &ToClient::Sharers { list: state.sharers.bytes(), sealed })
+            }
+            Round::Unmask if job.plan.guarded() => {
+                job.envelope(party, &ToClient::Quorum { signatures: &state.quorum })
+            }
+            Round::Consistency | Round::Unmask => {
+                let macs = &self.gather(party, |other, slot| *other.macs.get(slot)?);
+                job.envelope(party, &ToClient::Survivors { list: state.survivors.bytes(), macs })
+            }
+        }
+    }
+
+    /// Encodes an item from each neighbour's record, given the slot in which it has this client.
+    fn gather<T: Pod>(&self, party: usize, item: impl Fn(&Record, usize) -> Option<T>) -> Vec<u8> {
+        let items =
+            self.job.graph.seen_from(party).map(|(other, slot)| item(&self.state.clients[other], slot));
+        slots::encode(items.collect::<Vec<_>>().iter().copied())
+    }
+}

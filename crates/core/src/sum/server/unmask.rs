@@ -1,0 +1,97 @@
+//! Strips the masks that did not cancel: the survivors' own, and those that they share with dropouts.
+
+use hushsum_math::mask::Mask;
+use rayon::prelude::*;
+
+use super::{Aggregate, Server};
+use crate::Error;
+use crate::sum::Failure;
+use crate::sum::keys::{Keys, Purpose, Seed, pair_mask};
+use crate::sum::shamir::{Rebuilder, Share};
+use crate::sum::vector;
+
+/// About this many masks are stripped in one pass over the sums; their keys stay in the cache.
+const BATCH: usize = 512;
+
+impl Server {
+    pub(super) fn unmask(&mut self) -> Result<Aggregate, Error> {
+        let mut sums = std::mem::take(&mut self.state.sums);
+        let (job, state) = (&*self.job, &self.state);
+        let sharers: Vec<usize> = state.sharers.iter().collect();
+        let seeds =
+            sharers.par_iter().map_init(Rebuilder::default, |rebuilder, &owner| self.seed(owner, rebuilder));
+        let seeds: Vec<Result<Share, Failure>> = seeds.collect();
+
+        let mut masks = Vec::new();
+        for (&owner, seed) in sharers.iter().zip(seeds) {
+            match state.survivors.contains(owner) {
+                true => masks.push(job.self_mask(owner, &seed?, true)),
+                false => masks.extend(self.masks_of_dropout(owner, &seed?)?),
+            }
+            if masks.len() >= BATCH || Some(&owner) == sharers.last() {
+                job.plan
+                    .vector
+                    .bands
+                    .iter()
+                    .for_each(|band| band.mask(&masks, &mut sums[band.words.clone()]));
+                masks.clear();
+            }
+        }
+
+        let included: Vec<usize> = state.survivors.iter().collect();
+        let weight = vector::settle(&job.plan.vector, &mut sums, included.len()).ok_or(Failure::Spoiled)?;
+        let value = vector::decode(&job.plan, job.session.base.as_ref(), &sums, weight)?;
+        let absent =
+            state.clients.iter().enumerate().filter_map(|(party, client)| Some((party, client.absence?)));
+        Ok(Aggregate { value, weight, included, absent: absent.collect() })
+    }
+
+    /// The seed of a survivor's self mask, or of a dropout's mask key.
+    fn seed(&self, owner: usize, rebuilder: &mut Rebuilder) -> Result<Share, Failure> {
+        let (job, record) = (&*self.job, &self.state.clients[owner]);
+        let kind = if self.state.survivors.contains(owner) { Seed::SelfMask } else { Seed::MaskKey };
+        let announced = |seed: &Share| match kind {
+            Seed::SelfMask => Some(job.commit(owner, owner, kind, seed)) == record.seed_commitment,
+            Seed::MaskKey => job.mask_key(owner, seed).public().0 == self.keys(owner)[Purpose::Mask as usize],
+        };
+        if let Some(seed) = record.self_seed.filter(announced) {
+            return Ok(seed);
+        }
+        let released = job.graph.seen_from(owner).zip(&record.commitments).filter_map(
+            |((holder, slot), commitments)| {
+                Some((holder, self.state.clients[holder].released.get(slot)?.as_ref()?, commitments))
+            },
+        );
+        // Taking the lowest holders gives most secrets the same ones.
+        let mut released: Vec<_> = released.collect();
+        released.sort_by_key(|&(holder, ..)| holder);
+        let good = released.into_iter().filter_map(|(holder, share, commitments)| {
+            let committed =
+                commitments.is_none_or(|tags| tags[kind as usize] == job.commit(owner, holder, kind, share));
+            (committed && share.limbs().is_some()).then_some((holder, share))
+        });
+        let needed = job.plan.threshold;
+        let (holders, shares): (Vec<usize>, Vec<&Share>) = good.take(needed).unzip();
+        if shares.len() < needed {
+            return Err(Failure::TooFewShares { owner, shares: shares.len(), needed });
+        }
+        Some(rebuilder.rebuild(holders, &shares)).filter(announced).ok_or(Failure::WrongSecret { owner })
+    }
+
+    /// The masks that a dropout would have added for the survivors.
+    fn masks_of_dropout(&self, owner: usize, seed: &Share) -> Result<Vec<Mask>, Failure> {
+        let key = self.job.mask_key(owner, seed);
+        let survivors: Vec<usize> =
+            self.job.neighbours(owner).filter(|&other| self.state.survivors.contains(other)).collect();
+        let mask = |other: usize| {
+            let secret =
+                self.job.agree(Purpose::Mask, &key, (owner, self.keys(owner)), (other, self.keys(other)));
+            Ok(pair_mask(&secret.ok_or(Failure::WrongSecret { owner: other })?, owner, other))
+        };
+        survivors.into_par_iter().map(mask).collect()
+    }
+
+    fn keys(&self, sharer: usize) -> &Keys {
+        &self.state.clients[sharer].keys.as_ref().expect("a sharer has sent keys").0
+    }
+}

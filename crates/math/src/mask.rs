@@ -1,0 +1,99 @@
+//! Adds many pseudorandom masks to a vector, one cache-sized block at a time.
+
+use bytemuck::Pod;
+use rayon::prelude::*;
+
+use crate::simd::vectorized;
+use crate::{Keystream, wipe};
+
+/// Words in a block. Each block has a part of the keystream to itself, whatever the width of its words.
+pub const BLOCK: usize = 1024;
+
+/// The cipher is much faster on whole multiples of this many bytes.
+const BATCH: usize = 1024;
+
+/// A pseudorandom vector, and its sign.
+pub struct Mask {
+    /// The vector's words, little-endian: 32 bits each if that is enough, and otherwise 64.
+    pub stream: Keystream,
+    /// Whether it is subtracted. This is public.
+    pub subtract: bool,
+}
+
+/// Adds the masks to the low `bits` bits of `words`, which start at block `first` of the vector.
+/// Higher bits are left undefined.
+pub fn apply(masks: &[Mask], bits: u32, first: usize, words: &mut [u64]) {
+    let worth_a_thread = 64usize.div_ceil(masks.len().max(1));
+    words.par_chunks_mut(BLOCK).enumerate().with_min_len(worth_a_thread).for_each(
+        |(index, words)| match bits {
+            ..=32 => add(masks, first + index, words, u32::wrapping_add, u32::wrapping_sub),
+            _ => add(masks, first + index, words, u64::wrapping_add, u64::wrapping_sub),
+        },
+    );
+}
+
+/// Aligned so that no vector load straddles two cache lines.
+#[repr(align(64))]
+struct Block<W>([W; BLOCK]);
+
+#[inline(always)]
+fn add<W: Pod + Into<u64>>(
+    masks: &[Mask],
+    block: usize,
+    words: &mut [u64],
+    plus: impl Fn(W, W) -> W,
+    minus: impl Fn(W, W) -> W,
+) {
+    let len = words.len().next_multiple_of(BATCH / size_of::<W>());
+    let (mut total, mut noise) = (Block([W::zeroed(); BLOCK]), Block([W::zeroed(); BLOCK]));
+    let (total, noise) = (&mut total.0[..len], &mut noise.0[..len]);
+    let counter = block as u64 * (BLOCK * size_of::<u64>() / Keystream::BLOCK) as u64;
+    vectorized(
+        #[inline(always)]
+        || {
+            for mask in masks {
+                mask.stream.fill(counter, bytemuck::cast_slice_mut(noise));
+                let pairs = total.iter_mut().zip(&*noise);
+                match mask.subtract {
+                    false => pairs.for_each(|(total, &noise)| *total = plus(*total, noise)),
+                    true => pairs.for_each(|(total, &noise)| *total = minus(*total, noise)),
+                }
+            }
+            words.iter_mut().zip(&*total).for_each(|(word, &total)| *word = word.wrapping_add(total.into()));
+        },
+    );
+    wipe(total);
+    wipe(noise);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::tests::on_every_level;
+
+    fn masked(seeds: &[([u8; 32], bool)], bits: u32, first: usize, len: usize) -> Vec<u64> {
+        let mask =
+            |(seed, subtract): &([u8; 32], bool)| Mask { stream: Keystream::new(seed), subtract: *subtract };
+        let mut words = vec![0; len];
+        apply(&seeds.iter().map(mask).collect::<Vec<_>>(), bits, first, &mut words);
+        words.iter().map(|word| word & u64::MAX >> (64 - bits)).collect()
+    }
+
+    #[test]
+    fn a_mask_is_its_keystream() {
+        let mut stream = vec![0u64; 3 * BLOCK];
+        Keystream::new(&[1; 32]).fill(0, bytemuck::cast_slice_mut(&mut stream));
+        assert_eq!(on_every_level(|| masked(&[([1; 32], false)], 64, 1, 1500)), stream[BLOCK..][..1500]);
+        let halves = bytemuck::cast_slice::<u64, u32>(&stream[2 * BLOCK..]).iter();
+        let negated: Vec<u64> = halves.take(77).map(|half| half.wrapping_neg().into()).collect();
+        assert_eq!(on_every_level(|| masked(&[([1; 32], true)], 32, 2, 77)), negated);
+    }
+
+    #[test]
+    fn opposite_masks_cancel_at_every_width() {
+        for bits in [1, 26, 32, 33, 64] {
+            let seeds = [([1; 32], false), ([2; 32], true), ([1; 32], true)];
+            assert_eq!(masked(&seeds, bits, 0, 2100), masked(&seeds[1..2], bits, 0, 2100));
+        }
+    }
+}

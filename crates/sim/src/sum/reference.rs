@@ -1,0 +1,49 @@
+//! The sum in plain float64, with none of the protocol's encoding.
+
+use hushsum::{Inputs, Rule, Update};
+use rayon::prelude::*;
+
+use crate::Scenario;
+
+const BLOCK: usize = 4096;
+
+/// The largest distance of `result` from the sum or mean of the included updates. It counts the
+/// rounding to a float dtype, but not that of an integer mean to a whole number.
+pub(super) fn max_error(scenario: &Scenario, inputs: Inputs, included: &[usize], result: &Update) -> f64 {
+    let weights = included.iter().map(|&party| inputs.weight(party) as f64);
+    let divisor = if scenario.rule == Rule::Mean { weights.clone().sum() } else { 1.0 };
+    let block_error = |(index, start): (usize, usize)| {
+        let tensor = &result.tensors()[index];
+        let (len, float) = (BLOCK.min(tensor.len() - start), tensor.dtype().is_float());
+        let range =
+            scenario.options.range.filter(|_| scenario.options.clip && float).unwrap_or(f64::INFINITY);
+        let [mut bases, mut sums, mut values] = [(); 3].map(|()| vec![0.0; len]);
+        if let Some(base) = inputs.base {
+            base.tensors()[index].read_floats(start, &mut bases);
+        }
+        for (&party, weight) in included.iter().zip(weights.clone()) {
+            inputs.updates[party].tensors()[index].read_floats(start, &mut values);
+            for ((sum, value), base) in sums.iter_mut().zip(&values).zip(&bases) {
+                *sum += weight * (value - base).max(-range).min(range);
+            }
+        }
+        tensor.read_floats(start, &mut values);
+        let errors =
+            values.iter().zip(sums).zip(bases).map(|((&value, sum), base)| match base + sum / divisor {
+                // Only a frozen value can get here from a base that is not finite.
+                _ if !base.is_finite() => {
+                    if value.total_cmp(&base).is_eq() || base.is_nan() {
+                        0.0
+                    } else {
+                        f64::INFINITY
+                    }
+                }
+                exact => (value - if float { exact } else { exact.round_ties_even() }).abs(),
+            });
+        errors.fold(0.0, f64::max)
+    };
+    let tensors = result.tensors().iter().enumerate();
+    let blocks =
+        tensors.flat_map(|(index, tensor)| (0..tensor.len()).step_by(BLOCK).map(move |start| (index, start)));
+    blocks.collect::<Vec<_>>().into_par_iter().map(block_error).reduce(|| 0.0, f64::max)
+}
