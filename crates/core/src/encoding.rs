@@ -147,7 +147,9 @@ impl Grid {
             #[inline(always)]
             || {
                 for (point, value) in points.iter_mut().zip(values) {
-                    let position = (value / step - f64::from(*point as u32) / 2f64.powi(32)).ceil();
+                    let (exact, noise) = (value / step, f64::from(*point as u32) / 2f64.powi(32));
+                    // Subtracting the noise from a large position would round it away.
+                    let position = exact.ceil() - f64::from(noise > 1.0 - (exact.ceil() - exact));
                     let number = (position + half - 1.0).max(0.0).min(2.0 * half - 1.0);
                     *point = (number + SHIFT).to_bits() - SHIFT.to_bits();
                 }
