@@ -3,6 +3,7 @@
 //! Files are untrusted. Opening one reads only its headers, and checks them against its length, so
 //! that nothing large is allocated for a run that is bound to be refused.
 
+mod beacon;
 mod error;
 mod format;
 mod input;
@@ -11,6 +12,7 @@ pub(crate) mod npz;
 mod output;
 mod safetensors;
 
+pub use beacon::read_beacon;
 pub use error::{Fault, FileError};
 pub use input::{TensorFile, open_all, read_all};
 pub use output::Output;

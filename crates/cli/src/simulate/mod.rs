@@ -51,6 +51,12 @@ pub struct Args {
     #[arg(long, value_parser = choice::<Engine>(), default_value_t)]
     engine: Engine,
 
+    /// Seat the parties by this drand round, as the JSON that a relay returns; implies --seed beacon
+    ///
+    /// Its signature is verified offline. With --seed beacon alone, the simulator draws a stand-in.
+    #[arg(long, value_name = "FILE")]
+    beacon: Option<PathBuf>,
+
     /// Print the report as JSON, and nothing else, on standard output
     #[arg(long)]
     json: bool,
@@ -103,7 +109,11 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
 impl Args {
     /// Checks all that the files' headers can tell, and only then reads them and runs.
     fn simulate(&self) -> Result<Simulated, Error> {
-        let scenario = self.scenario();
+        let mut scenario = self.scenario();
+        if let Some(path) = &self.beacon {
+            let (_, randomness) = files::read_beacon(path, hushsum::beacon::identify)?;
+            (scenario.beacon, scenario.options.seed) = (Some(randomness), hushsum::Seed::Beacon);
+        }
         let paths: Vec<&Path> = self.files.iter().chain(&self.base).map(PathBuf::as_path).collect();
         let opened = files::open_all(&paths)?;
         let (inputs, base) = opened.split_at(self.files.len());
