@@ -1,0 +1,11 @@
+//! The command, tested as its users meet it: through the built binary, on files.
+
+mod cases;
+mod demo;
+mod faults;
+mod formats;
+mod lab;
+mod output;
+mod refusals;
+mod reports;
+mod usage;
