@@ -83,6 +83,9 @@ impl Output {
 
 /// The file to replace, if it may be replaced.
 fn target(path: &Path, inputs: &[TensorFile]) -> Result<PathBuf, Fault> {
+    if path.to_string_lossy().ends_with(std::path::is_separator) {
+        return Err(Fault::Directory);
+    }
     let status = match fs::metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(path.into()),
         status => status.map_err(Fault::Write)?,

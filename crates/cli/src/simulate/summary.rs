@@ -49,7 +49,7 @@ fn left_out(report: &Report, args: &Args) -> String {
 }
 
 fn error(report: &Report, args: &Args) -> String {
-    let faults = !args.faults.cheaters.is_empty() || report.included.len() < report.parties;
+    let faults = args.faults.cheat.is_some() || report.included.len() < report.parties;
     match (faults && !report.rule.has_server(), report.max_error) {
         (true, 0.0) => "none: inside the bracket that the honest values guarantee".into(),
         (true, error) => format!("at most {error:.2e} outside the bracket of honest values"),
