@@ -60,11 +60,11 @@ pub fn traffic(traffic: &Traffic) -> String {
 }
 
 /// Prints a heading, and labelled rows under it.
-pub fn section(out: &mut dyn Write, heading: &str, rows: &[(impl AsRef<str>, String)]) -> io::Result<()> {
+pub fn section(out: &mut dyn Write, heading: &str, rows: &[(&str, String)]) -> io::Result<()> {
     writeln!(out, "{}", console::style(heading).bold())?;
-    let width = rows.iter().map(|(label, _)| label.as_ref().len()).max().unwrap_or(0);
+    let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
     rows.iter().try_for_each(|(label, text)| {
-        writeln!(out, "{}", wrap(format!("  {:width$} ", label.as_ref()), &printable(text)))
+        writeln!(out, "{}", wrap(format!("  {label:width$} "), &printable(text)))
     })
 }
 

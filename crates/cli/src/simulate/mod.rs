@@ -79,7 +79,8 @@ struct Faults {
     #[arg(long, value_name = "NAME")]
     cheat: Option<String>,
 
-    /// Parties that misbehave, numbered from 0, such as 0,3
+    /// Parties that misbehave, numbered from 0, such as 0,3 [default on committees: as many of the
+    /// first parties as --faulty allows]
     #[arg(long, value_name = "LIST", value_parser = whole::<usize>, value_delimiter = ',')]
     cheaters: Vec<usize>,
 }

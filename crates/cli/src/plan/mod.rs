@@ -1,5 +1,7 @@
 //! `hushsum plan`: what a rule would guarantee and cost.
 
+mod parameters;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,7 +9,6 @@ use std::time::Duration;
 use hushsum::{Cost, DType, InputError, Layout, Plan, Rule};
 use hushsum_sim::Engine;
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::error::Error;
 use crate::files::TensorFile;
@@ -111,9 +112,7 @@ impl Report {
     }
 
     fn print(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut parameters = Vec::new();
-        flatten("", &serde_json::to_value(&self.plan)?, &mut parameters);
-        text::section(out, &text::title(self.rule, self.parties, self.dim), &parameters)?;
+        text::section(out, &text::title(self.rule, self.parties, self.dim), &parameters::rows(&self.plan))?;
         writeln!(out)?;
         let guarantees: Vec<_> = self.guarantees.iter().map(|sentence| ("-", sentence.clone())).collect();
         text::section(out, "Guarantees", &guarantees)?;
@@ -136,24 +135,5 @@ impl Report {
         let link = format!("{} Mbit/s with {} of latency", bits_per_s / 1e6, seconds(latency_s));
         rows.push(("Time", format!("{} on a link of {link}; computation comes on top", seconds(time_s))));
         rows
-    }
-}
-
-/// Lists a plan's fields under their own names, so that none is missed as plans grow.
-fn flatten(label: &str, value: &Value, rows: &mut Vec<(String, String)>) {
-    match value {
-        Value::Null => {}
-        Value::Object(fields) => fields.iter().for_each(|(name, field)| {
-            flatten(format!("{label} {}", name.replace(['_', '-'], " ")).trim(), field, rows);
-        }),
-        Value::Array(items) if items.iter().any(Value::is_object) => {
-            items
-                .iter()
-                .enumerate()
-                .for_each(|(index, item)| flatten(&format!("{label} {index}"), item, rows));
-        }
-        Value::String(text) => rows.push((label.into(), text.clone())),
-        Value::Bool(set) => rows.push((label.into(), if *set { "yes" } else { "no" }.into())),
-        other => rows.push((label.into(), other.to_string())),
     }
 }
