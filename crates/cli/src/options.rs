@@ -61,8 +61,8 @@ pub struct Settings {
 
     /// Values lie in (-U, U]; with --base, their differences from it do
     ///
-    /// For sum and mean without --bits, it moves the binary point of the 64-bit encoding. For
-    /// bounded-mean it is 1 by default.
+    /// For sum and mean without --bits, it moves the binary point of the 64-bit encoding. Median and
+    /// quantile need --bits with it. For bounded-mean it is 1 by default.
     #[arg(long, value_name = "U", allow_hyphen_values = true)]
     range: Option<f64>,
 

@@ -14,8 +14,20 @@ pub fn rows(plan: &Plan) -> Rows {
     }
 }
 
-fn sum(_plan: &sum::Plan) -> Rows {
-    Vec::new()
+fn sum(plan: &sum::Plan) -> Rows {
+    let graph = if plan.ring().is_some() { "a ring" } else { "complete" };
+    let neighbours = count(plan.neighbours(), "neighbour", "neighbours");
+    let mut rows = vec![
+        ("Server", plan.threat().to_string()),
+        ("Faulty", format!("up to {} may collude with it", plan.colluders())),
+        ("Dropouts", format!("up to {}, so at least {} stay", plan.dropouts(), plan.minimum_cohort())),
+        ("Graph", format!("{graph}: each party masks against {neighbours}")),
+        ("Threshold", format!("{} shares rebuild a party's seed", plan.threshold())),
+    ];
+    if plan.quorum() > 0 {
+        rows.push(("Quorum", format!("{} witnesses must sign the list of survivors", plan.quorum())));
+    }
+    rows
 }
 
 fn committee(plan: &committee::Plan) -> Rows {

@@ -22,7 +22,11 @@ pub fn check(plan: &Plan, parties: usize, layout: &Layout) -> Result<(), Error> 
 /// An estimate that errs on the low side, so that no run is refused that would have fitted.
 fn peak_memory(plan: &Plan, parties: u128, layout: &Layout) -> u128 {
     match plan {
-        Plan::Sum(_) => (parties + 2) * layout.bytes(),
+        Plan::Sum(sum) => {
+            // Every party holds an input, and the server an upload and a total.
+            let uploads = 2 * plan.cost().bytes.party_max;
+            parties * (layout.bytes() + sum.neighbours() as u128 * PEER_BYTES) + uploads + layout.bytes()
+        }
         Plan::Committee(committee) => {
             // Every party holds an input and a result, and one base committee deals at a time.
             let tree = committee.tree();

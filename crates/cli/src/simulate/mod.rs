@@ -79,8 +79,9 @@ struct Faults {
     #[arg(long, value_name = "NAME")]
     cheat: Option<String>,
 
-    /// Parties that misbehave, numbered from 0, such as 0,3 [default on committees: as many of the
-    /// first parties as --faulty allows]
+    /// Parties that misbehave, numbered from 0, such as 0,3 [default: as many as the plan tolerates]
+    ///
+    /// For a cheat of the server's, they are the parties that it lies about; one by default.
     #[arg(long, value_name = "LIST", value_parser = whole::<usize>, value_delimiter = ',')]
     cheaters: Vec<usize>,
 }

@@ -34,8 +34,8 @@ fn left_out(report: &Report, args: &Args) -> String {
     let name = |&party: &usize| {
         let file = args.files.get(party).map(|path| path.display().to_string());
         let dropped = args.faults.drop.contains(&party).then(|| "dropped out".into());
-        let cheated = args.faults.cheaters.contains(&party).then(|| "cheated".into());
-        match [file, dropped, cheated].into_iter().flatten().collect::<Vec<String>>().join(", ") {
+        let cheat = args.faults.cheat.clone().filter(|_| args.faults.cheaters.contains(&party));
+        match [file, dropped, cheat].into_iter().flatten().collect::<Vec<String>>().join(", ") {
             about if about.is_empty() => format!("party {party}"),
             about => format!("party {party} ({about})"),
         }

@@ -18,6 +18,29 @@ fn the_mean_is_that_of_the_parties_who_stayed() {
 }
 
 #[test]
+fn a_client_may_vanish_in_any_round() {
+    let lab = Lab::new();
+    let files = lab.save_all("npy", &holding(&[1.0, 2.0, 4.0, 8.0, 16.0]));
+    let before_its_upload = ["silent", "drop-after-keys", "drop-after-shares", "drop-mid-upload"];
+    let after_its_upload = ["drop-after-upload", "drop-before-unmask"];
+    for (cheats, sum) in [(&before_its_upload[..], 29.0), (&after_its_upload, 31.0)] {
+        for cheat in cheats {
+            lab.run(&format!("simulate sum {files} --cheat {cheat} --cheaters 1 -o out.npy"));
+            assert_eq!(values(&lab.load("out.npy")), [sum], "{cheat}");
+        }
+    }
+}
+
+#[test]
+fn a_spoiled_sum_is_a_failure_and_not_a_result() {
+    let lab = Lab::new();
+    for cheat in ["bad-upload", "lying-server"] {
+        let args = format!("simulate mean --parties 7 --dim 100 --cheat {cheat} -o out.npy");
+        lab.fails(3, lab.command(&args), &["the aggregation failed"]);
+    }
+}
+
+#[test]
 fn too_many_dropouts_fail_cleanly() {
     let lab = Lab::new();
     let files = lab.save_all("npy", &holding(&[0.5; 5]));
