@@ -90,7 +90,7 @@ fn judge(text: String, good: bool) -> String {
 /// Draws the first held-out example of a few digits, and what each model takes them for.
 fn show_readings(out: &mut dyn Write, federations: &[Federation], held_out: &[Digit]) -> io::Result<()> {
     const LABEL: usize = 27;
-    let examples: Vec<&Digit> = [0, 2, 4, 6, 7, 9]
+    let examples: Vec<&Digit> = [0, 3, 4, 6, 7, 9]
         .iter()
         .filter_map(|&label| held_out.iter().find(|digit| digit.label == label))
         .collect();

@@ -42,7 +42,8 @@ fn weights_may_be_large_or_small() {
 fn many_clients_do_not_overflow() {
     let lab = Lab::new();
     lab.save("half.npy", &vector(Float32, &[0.5]));
-    lab.run(&format!("simulate mean {} -o out.npy", "half.npy ".repeat(1100)));
+    // With few faults the ring is sparse, which saves a minute of key agreement and leaves the encoding alone.
+    lab.run(&format!("simulate mean --faulty 2 --dropouts 2 {} -o out.npy", "half.npy ".repeat(1100)));
     assert_close(&lab.load("out.npy"), &[0.5]);
 }
 
@@ -185,7 +186,7 @@ fn bad_settings_say_what_would_fit() {
                 &["--range", "positive"],
             );
         }
-        refuse(&format!("{rule} --bits 0 --range 1"), &holding(&[0.5; 4]), &["--bits", "from 1"]);
+        refuse(&format!("{rule} --bits 0 --range 1"), &holding(&[0.5; 4]), &["--bits", "1 to "]);
         refuse(&format!("{rule} --faulty 4"), &holding(&[0.5; 4]), &["does not fit"]);
     }
     refuse("mean --dropouts 4", &holding(&[0.5; 5]), &["--dropouts", "at most 1"]);
