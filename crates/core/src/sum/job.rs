@@ -100,12 +100,16 @@ impl Job {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::{DType, Layout, Options, PublicKey, Roster, Rule};
+    use crate::{DType, Identity, Layout, Options, Roster, Rule};
+
+    pub fn identity(party: u8) -> Identity {
+        Identity::from_secret(&crate::crypto::Secret::new([party; 32]))
+    }
 
     pub fn job(parties: u8, options: &Options) -> Arc<Job> {
         let layout = Layout::flat(DType::Float32, 4);
         let plan = Plan::new(Rule::Sum, parties.into(), &layout, options).unwrap();
-        let roster = Roster::new((0..parties).map(|party| PublicKey([party; 32])).collect()).unwrap();
+        let roster = Roster::new((0..parties).map(|party| identity(party).public()).collect()).unwrap();
         Job::new(plan, Session::new("test", roster, layout)).unwrap()
     }
 

@@ -82,6 +82,8 @@ getters! {
     neighbours: usize,
     /// How many shares rebuild a seed.
     threshold: usize,
+    /// How many clients sign the lists.
+    witnesses: usize,
     /// How many witnesses must sign the lists.
     quorum: usize,
     /// The ring, if that is the graph.

@@ -1,6 +1,10 @@
 //! The secure sum, from its results down to single messages.
 
+mod attacks;
+mod desk;
 mod faults;
+mod messages;
+mod planner;
 mod results;
 
 use hushsum::{Error, Inputs, Options, Rule, Update};

@@ -217,3 +217,29 @@ impl Client {
         self.state.outbox.push(self.job.envelope(self.job.server(), message).bytes.into());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::sum::Site;
+    use crate::sum::job::tests::{identity, job};
+    use crate::{MemoryLedger, Options};
+
+    #[test]
+    fn a_witness_that_is_said_to_have_dropped_does_not_count() {
+        let job = job(4, &Options::default());
+        let site = Site { identity: identity(0).into(), ledger: Arc::new(MemoryLedger::default()) };
+        let mut client = Client::new(job.clone(), site, vec![0f32; 4].into(), 1, Rng::system()).unwrap();
+        let lists = [[0; 32]; 2];
+        let mut offer = |absent| {
+            let sign =
+                |party| (party != absent).then(|| job.sign(&identity(party), Statement::Lists(&lists)).0);
+            let survivors = Members::from_iter([true, true, true, false]);
+            let release = Release { survivors, lists, message: Wiped::default() };
+            client.check_quorum(release, &slots::encode((0..4).map(sign))).err()
+        };
+        assert_eq!([offer(2), offer(3)], [Some(Refusal::NoQuorum.into()), None]);
+    }
+}
