@@ -21,7 +21,8 @@ pub const HELLO_LEN: usize = size_of::<Hello>() + size_of::<u64>();
 /// The number of a hello.
 const HELLO: [u8; 8] = [0; 8];
 
-/// How many messages may overtake their sender's hello: a first and a second round for each of two seats.
+/// How many messages that overtook their sender's hello are kept. A party can get through many passes
+/// without a given peer and then need it, so these are the latest, and cover two passes of two seats.
 const MOST_EARLY: usize = 8;
 
 /// Below this many bytes, a batch is not worth waking a thread for.
@@ -38,7 +39,8 @@ enum Link {
     /// No hello has come yet.
     Waiting {
         unsent: Vec<Wiped<u8>>,
-        early: Vec<Vec<u8>>,
+        /// By their number.
+        early: BTreeMap<u64, Vec<u8>>,
     },
     Open {
         key: Secret,
@@ -72,7 +74,7 @@ impl Channels {
         let key = ExchangeKey::from_secret(&secret).public();
         let hello = Hello { key, signature: identity.sign("channel key", &(session, me, key)) };
         let hello = [&wire::encode(&hello)[..], &HELLO].concat();
-        let waiting = |peer| (peer, Link::Waiting { unsent: Vec::new(), early: Vec::new() });
+        let waiting = |peer| (peer, Link::Waiting { unsent: Vec::new(), early: BTreeMap::new() });
         let links: BTreeMap<usize, Link> =
             peers.into_iter().filter(|&peer| peer != me).map(waiting).collect();
         let ready = links.keys().map(|&peer| (peer, hello.clone())).collect();
@@ -112,14 +114,17 @@ impl Channels {
         }
         sealed.retain_mut(|Envelope { peer, bytes }| match self.links.get_mut(peer) {
             Some(Link::Waiting { early, .. }) => {
-                early.extend((early.len() < MOST_EARLY).then(|| std::mem::take(bytes)));
+                early.extend(number(bytes).map(|number| (number, std::mem::take(bytes))));
+                if early.len() > MOST_EARLY {
+                    early.pop_first();
+                }
                 false
             }
             link => link.is_some(),
         });
         let least = task_len(sealed.iter());
         let open = |Envelope { peer, mut bytes }| {
-            let number = u64::from_le_bytes(*bytes.last_chunk()?);
+            let number = number(&bytes)?;
             bytes.truncate(bytes.len() - size_of::<u64>());
             self.key(peer)?.open(nonce((peer, self.me), number)?, &mut bytes)?;
             Some(Envelope { peer, bytes })
@@ -143,7 +148,7 @@ impl Channels {
         let mut overtook = Vec::new();
         for (peer, key) in keys {
             let Some(Link::Waiting { unsent, early }) = self.links.get_mut(&peer) else { continue };
-            overtook.extend(early.drain(..).map(|bytes| Envelope { peer, bytes }));
+            overtook.extend(std::mem::take(early).into_values().map(|bytes| Envelope { peer, bytes }));
             let sent = unsent.len() as u64;
             self.unsent -= unsent.len();
             for (number, mut message) in (1..).zip(unsent.drain(..)) {
@@ -158,6 +163,10 @@ impl Channels {
     fn key(&self, peer: usize) -> Option<&Secret> {
         if let Link::Open { key, .. } = self.links.get(&peer)? { Some(key) } else { None }
     }
+}
+
+fn number(sealed: &[u8]) -> Option<u64> {
+    sealed.last_chunk().copied().map(u64::from_le_bytes)
 }
 
 /// Both directions share a key, so the nonce tells them apart.
@@ -290,6 +299,18 @@ mod tests {
         assert!(!sealed[0].starts_with(b"secret"));
         assert!(pair.hear(1, &sealed).is_empty());
         assert_eq!(pair.hear(1, &first), ["secret"]);
+    }
+
+    #[test]
+    fn the_latest_messages_outlast_a_slow_hello() {
+        let mut pair = pair([1, 1], 9);
+        let (slow, quick) = (pair.say(0, &[]), pair.say(1, &[]));
+        pair.hear(0, &quick);
+        let texts: Vec<String> = (0..50).map(|pass| pass.to_string()).collect();
+        let mut sealed = pair.say(0, &texts.iter().map(String::as_str).collect::<Vec<_>>());
+        sealed.rotate_left(20);
+        assert!(pair.hear(1, &sealed).is_empty());
+        assert_eq!(pair.hear(1, &slow), texts[50 - MOST_EARLY..]);
     }
 
     #[test]
