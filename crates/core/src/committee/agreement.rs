@@ -125,8 +125,10 @@ impl Agreement {
             confirm.excluded.is_sorted_by(|a, b| a < b)
                 && confirm.excluded.iter().all(|d| self.held.contains_key(d))
         };
-        if let Some(confirm) = wire::decode(body).filter(is_sound).filter(|_| self.confirmers.insert(sender))
-        {
+        // Decoded, a list of seats takes eight times its length.
+        let short = Some(body).filter(|body| body.len() <= 64 + 3 * self.held.len());
+        let confirm = short.and_then(wire::decode).filter(is_sound);
+        if let Some(confirm) = confirm.filter(|_| self.confirmers.insert(sender)) {
             *self.confirms.entry(confirm).or_default() += 1;
         }
     }

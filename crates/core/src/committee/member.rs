@@ -181,25 +181,22 @@ impl Member {
         Ok(())
     }
 
-    /// Fails too once more than `t` members of a committee have, since one of them is honest.
+    /// Fails too once more than `t` members of a committee give one reason, since one of them is honest.
+    /// Mixed reasons need more than `t` honest voices, or a party that left could keep its name out.
     fn hear_abort(&mut self, party: usize, committee: usize, body: &[u8]) -> Result<(), Failure> {
         let (tree, tolerated) = (self.job.tree(), self.job.plan().tree().tolerated);
-        let Some(failure) = wire::decode::<Failure>(body).filter(|_| body.len() <= 4 * super::MAX_MEMBERS)
-        else {
-            return Ok(());
-        };
+        let short = Some(body).filter(|body| body.len() <= 4 * super::MAX_MEMBERS);
+        let Some(failure) = short.and_then(wire::decode::<Failure>) else { return Ok(()) };
         for place in
             tree.places(party).filter(|place| tree.neighbours(committee).any(|near| near == place.committee))
         {
             let aborts = self.state.aborts.entry(place.committee).or_default();
             aborts.entry(place.seat).or_insert_with(|| failure.clone());
-            if aborts.len() > tolerated {
-                // A reason names parties, so it needs an honest voice of its own.
-                return Err(if aborts.values().all(|other| *other == failure) {
-                    failure
-                } else {
-                    Failure::OthersFailed
-                });
+            if aborts.values().filter(|&other| *other == failure).count() > tolerated {
+                return Err(failure);
+            }
+            if aborts.len() > 2 * tolerated {
+                return Err(Failure::OthersFailed);
             }
         }
         Ok(())
