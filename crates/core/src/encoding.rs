@@ -73,12 +73,27 @@ impl<'a> Frame<'a> {
 
     /// Adds the base to a block of results from `start` on, and rounds them into `out`.
     pub fn write(&self, start: usize, values: &mut [f64], out: &mut [u8]) -> Result<(), InputError> {
+        self.add_base(start, values);
+        self.spec.dtype.write_floats(values, out).map_err(|at| self.overflow(start + at, values[at]))
+    }
+
+    /// As [`write`](Self::write), but a result beyond the dtype stops at its end. Otherwise a cheater could
+    /// fail a robust rule by dragging it there, and no unsigned tensor would survive a sign vote.
+    pub fn write_nearest(&self, start: usize, values: &mut [f64], out: &mut [u8]) -> Result<(), InputError> {
+        self.add_base(start, values);
+        let (lowest, highest) = self.spec.dtype.limits();
+        for value in values.iter_mut() {
+            *value = if value.is_finite() { value.clamp(lowest, highest) } else { *value };
+        }
+        Self { base: None, ..*self }.write(start, values, out)
+    }
+
+    fn add_base(&self, start: usize, values: &mut [f64]) {
         if let Some(base) = self.base {
             let bases = &mut [0.0; BLOCK][..values.len()];
             base.read_floats(start, bases);
             values.iter_mut().zip(bases).for_each(|(value, base)| *value += *base);
         }
-        self.spec.dtype.write_floats(values, out).map_err(|at| self.overflow(start + at, values[at]))
     }
 
     /// The error for a result that the dtype cannot hold.

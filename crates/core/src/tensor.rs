@@ -150,6 +150,21 @@ impl DType {
         Ok(())
     }
 
+    /// The lowest and the highest finite float64 that this dtype holds.
+    pub(crate) fn limits(self) -> (f64, f64) {
+        let highest = match self {
+            Self::Float16 => f16::MAX.into(),
+            Self::Bfloat16 => bf16::MAX.into(),
+            Self::Float32 => f32::MAX.into(),
+            Self::Float64 => f64::MAX,
+            _ => {
+                let (lowest, highest) = self.integers().into_inner();
+                return (lowest as f64, ((highest + 1) as f64).next_down().floor());
+            }
+        };
+        (-highest, highest)
+    }
+
     /// The value of an integer or bool with this bit pattern.
     #[inline]
     pub(crate) fn integer(self, bits: u64) -> i128 {

@@ -147,7 +147,7 @@ impl Keys {
                 dtype.read_floats(out, values);
             }
         }
-        frame.write(start, values, out)
+        frame.write_nearest(start, values, out)
     }
 }
 

@@ -91,7 +91,7 @@ impl Task<'_> {
                     .iter_mut()
                     .zip(words)
                     .for_each(|(mean, sum)| *mean = grid.value(*sum as f64 / counted as f64));
-                self.frame(piece).write(piece.start, means, out).err()
+                self.frame(piece).write_nearest(piece.start, means, out).err()
             }
             keys => keys.decode(self.frame(piece), piece.start, words, out).err(),
         };
