@@ -77,12 +77,12 @@ impl Accusation {
         own.agree(other, "answer", &(context.digest, self.statement(), dealer_key))
     }
 
-    /// The dealer's answers through each of the `askers`. `dealing` is its message to the accuser, and
-    /// `secret` the one that it dealt from.
+    /// The dealer's answers through each of the `askers`. `pieces` are of its message to the accuser, and
+    /// `secret` is the one that it dealt from.
     pub fn answer(
         &self,
         context: &Context,
-        dealing: &[u8],
+        pieces: &Pieces,
         askers: &[usize],
         secret: &Secret,
         identity: &Identity,
@@ -90,9 +90,9 @@ impl Accusation {
         let own = ExchangeKey::from_secret(&secret.derive("answer key", &(context.digest, self.statement())));
         let dealer_key = own.public();
         let Some(key) = self.answer_key(context, &own, &self.key, &dealer_key) else { return Vec::new() };
-        let pieces = context.code.spread(dealing, askers.iter().copied());
-        let answer = |(&asker, piece): (&usize, &[u8])| {
-            let mut piece = body(piece);
+        let (pieces, len) = (bytemuck::cast_slice(&pieces.0), self.piece_len(context));
+        let answer = |&asker: &usize| {
+            let mut piece = body(&pieces[asker * len..][..len]);
             key.seal(asker as u64, &mut piece);
             let mut answer = Answer {
                 accusation: *self,
@@ -104,7 +104,17 @@ impl Accusation {
             answer.signature = context.sign(identity, "answer", &answer.statement());
             answer
         };
-        askers.iter().zip(bytemuck::cast_slice(&pieces).chunks(self.piece_len(context))).map(answer).collect()
+        askers.iter().map(answer).collect()
+    }
+}
+
+/// A dealer's message to one member, cut into a piece for each seat.
+pub struct Pieces(Wiped<F>);
+
+impl Pieces {
+    /// Cuts the message. One piece would take as long as all of them.
+    pub fn new(context: &Context, dealing: &[u8]) -> Self {
+        Self(context.code.spread(dealing, 0..context.code.members))
     }
 }
 

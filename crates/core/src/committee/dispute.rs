@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Context;
-use super::complaint::{Accusation, Answer, Evidence, rebuild};
+use super::complaint::{Accusation, Answer, Evidence, Pieces, rebuild};
 use super::dealing::{Checked, Signed};
 use super::message::{Accuse, Forward};
 use crate::Identity;
@@ -216,18 +216,18 @@ pub(super) fn answer(
             orders.push(order);
         }
     }
-    wanted.retain(|_, (accusation, ..)| accusation.dealer == seat && accusation.is_valid(context));
+    let is_valid =
+        |(accusation, ..): &(Accusation, _, _)| accusation.dealer == seat && accusation.is_valid(context);
+    let wanted: Vec<_> = wanted.into_par_iter().map(|(_, asked)| asked).filter(is_valid).collect();
     let dealing = if wanted.is_empty() { Vec::new() } else { deal() };
-    let answer = |(_, (accusation, askers, orders)): (_, (Accusation, Vec<usize>, Vec<usize>))| {
-        orders.into_iter().zip(accusation.answer(
-            context,
-            &dealing[accusation.accuser],
-            &askers,
-            secret,
-            identity,
-        ))
-    };
-    let mut ordered: Vec<(usize, Answer)> = wanted.into_par_iter().flat_map_iter(answer).collect();
+    // An accuser can give each asker another key. Cutting its dealing for each would make me miss the round.
+    let mut ordered: Vec<(usize, Answer)> = Vec::new();
+    for of_accuser in wanted.chunk_by(|a, b| a.0.accuser == b.0.accuser) {
+        let pieces = Pieces::new(context, &dealing[of_accuser[0].0.accuser]);
+        ordered.par_extend(of_accuser.par_iter().flat_map_iter(|(accusation, askers, orders)| {
+            orders.iter().copied().zip(accusation.answer(context, &pieces, askers, secret, identity))
+        }));
+    }
     ordered.sort_by_key(|&(order, _)| order);
     let mut answers = vec![Vec::new(); context.code.members];
     ordered.into_iter().for_each(|(_, answer)| answers[answer.asker].push(answer));

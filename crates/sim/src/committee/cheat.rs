@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hushsum::committee::complaint::{Accusation, Answer, Evidence};
+use hushsum::committee::complaint::{Accusation, Answer, Evidence, Pieces};
+use hushsum::committee::dealing::Signed;
 use hushsum::committee::message::round::*;
 use hushsum::committee::message::{Accuse, Claim, Confirm, Forward, Header, Kind};
 use hushsum::committee::{Job, Keys};
@@ -45,7 +46,7 @@ pub enum Cheat {
     WithholdAnswers,
     /// Sends wrong shares at the opening, and up and down the tree.
     WrongShares,
-    /// Tells each member something else in the reports, votes, agreement and confirms.
+    /// Tells each member something else in the reports, votes, evidence, agreement and confirms.
     Lies,
     /// Falls silent at a random moment, in the middle of a round.
     Silence,
@@ -68,7 +69,7 @@ struct Plot {
 }
 
 /// The script of a [`Cheat`].
-pub(super) struct Cheater {
+pub struct Cheater {
     cheat: Cheat,
     rng: StdRng,
     key: [u8; 32],
@@ -78,6 +79,7 @@ pub(super) struct Cheater {
 }
 
 impl Cheater {
+    /// A cheater whose choices follow from the `seed`. Its input is the caller's business; see [`extreme`].
     pub fn new(cheat: Cheat, seed: &Secret) -> Self {
         let mut rng = StdRng::from_seed(*seed.expose());
         Self { cheat, key: rng.random(), rng, plots: BTreeMap::new(), silent: false }
@@ -123,7 +125,8 @@ impl Cheater {
                     let answer = |asked: &Accusation| {
                         let dealing =
                             plot.forged.get(asked.accuser).filter(|_| asked.dealer == scene.seat())?;
-                        asked.answer(&context, dealing, &[letter.seat], &secret, scene.identity).pop()
+                        let pieces = Pieces::new(&context, dealing);
+                        asked.answer(&context, &pieces, &[letter.seat], &secret, scene.identity).pop()
                     };
                     letter.write(&asked.filter_map(answer).collect::<Vec<_>>());
                 }
@@ -173,6 +176,11 @@ impl Cheater {
             Kind::Round(VOTE) => letter.write(&rng.random::<bool>()),
             Kind::Round(FORWARD) => letter
                 .write(&Forward { answers: Vec::new(), vouched: rng.random_iter().take(members).collect() }),
+            // Evidence against itself, shown to some, starts honest members on different bits.
+            Kind::Round(CONVICT) => {
+                let signed = |digest| Signed::new(&scene.context(), scene.seat(), digest, scene.identity);
+                letter.write(&vec![Evidence::TwoProofs([[0; 32], [1; 32]].map(signed))])
+            }
             Kind::Round(AGREE..) => letter.write(
                 &(0..members)
                     .map(|_| rng.random_ratio(3, 4).then(|| rng.random::<bool>()))

@@ -12,7 +12,7 @@ use hushsum::committee::{Aggregated, Failure, Job, Party, Plan};
 use hushsum::{AggregationError, Error, Identity, InputError, MemoryLedger, Rng, Update};
 use rayon::prelude::*;
 
-pub use cheat::{Cheat, extreme};
+pub use cheat::{Cheat, Cheater, extreme};
 use puppet::Puppet;
 pub use puppet::{Letter, Scene, Script};
 
@@ -50,7 +50,7 @@ pub fn join<'a>(
     let script: Option<Box<dyn Script>> = match role {
         Role::Honest => None,
         Role::Absent => Some(Box::new(|_: &Scene, letters: &mut Vec<Letter>| letters.clear())),
-        Role::Cheat(cheat) => Some(Box::new(cheat::Cheater::new(cheat, &rng.secret()))),
+        Role::Cheat(cheat) => Some(Box::new(Cheater::new(cheat, &rng.secret()))),
         Role::Script(script) => Some(script),
     };
     let (job, identity) = (job.clone(), Arc::new(identity));

@@ -9,7 +9,7 @@ use hushsum_sim::network::{Transit, instant};
 use rand::prelude::*;
 use strum::VariantArray;
 
-use crate::stage::{Stage, short_search};
+use crate::stage::{NOBODY, Stage, short_search};
 
 /// A network that takes any time up to the round timeout, and so reorders messages.
 fn jittery(stage: &Stage) -> impl FnMut(Transit) -> Option<Duration> + use<> {
@@ -45,29 +45,23 @@ fn one_committee_withstands_every_cheat() {
             {
                 assert_eq!(excluded, cheaters, "{cheat}")
             }
-            Cheat::Extreme | Cheat::FalseAccusations | Cheat::WrongShares | Cheat::Lies => {
-                assert_eq!(excluded, [], "{cheat}")
+            Cheat::Extreme | Cheat::FalseAccusations | Cheat::WrongShares => {
+                assert_eq!(excluded, NOBODY, "{cheat}")
             }
             Cheat::Garble if faulty == 1 => {
-                assert_eq!(excluded, [], "a dealer that repairs its dealing counts")
+                assert_eq!(excluded, NOBODY, "a dealer that repairs its dealing counts")
             }
             _ => {}
         }
     }
 }
 
-/// As many cheaters as fit, so that committees at every level have `t` of them.
+/// Cheaters such that committees at every level have `t` of them.
 fn crowd(stage: &Stage) -> Vec<usize> {
-    let (tree, tolerated) = (stage.job.tree(), stage.job.plan().tree().tolerated);
-    let mut room = vec![tolerated; tree.committees().len()];
-    let mut cheaters = Vec::new();
-    for &party in tree.committees().iter().rev().flat_map(|committee| &committee.members) {
-        if !cheaters.contains(&party) && tree.places(party).all(|place| room[place.committee] > 0) {
-            tree.places(party).for_each(|place| room[place.committee] -= 1);
-            cheaters.push(party);
-        }
-    }
-    assert!(room.iter().all(|&left| left == 0), "{room:?}");
+    let (committees, tolerated) = (stage.job.tree().committees(), stage.job.plan().tree().tolerated);
+    let cheaters = stage.crowd(committees.iter().rev().flat_map(|committee| committee.members.clone()));
+    let seats = cheaters.iter().flat_map(|&party| stage.job.tree().places(party));
+    assert_eq!(seats.count(), tolerated * committees.len());
     cheaters
 }
 

@@ -7,6 +7,8 @@ use hushsum::{Identity, Options, Rng, Roster, Rule, Session, Update};
 use hushsum_sim::committee::{Role, bracket, join};
 use hushsum_sim::network::{Link, Network, Run};
 
+pub const NOBODY: [usize; 0] = [];
+
 pub struct Stage {
     pub job: Arc<Job>,
     pub updates: Vec<Update>,
@@ -49,6 +51,20 @@ impl Stage {
             join(&mut network, &self.job, identity(party), update, role(party), rng.fork());
         }
         network.run(link, &mut |_| true)
+    }
+
+    /// As many of these parties as can cheat, with at most `t` in any committee.
+    pub fn crowd(&self, parties: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let tree = self.job.tree();
+        let mut room = vec![self.job.plan().tree().tolerated; tree.committees().len()];
+        let mut cheaters = Vec::new();
+        for party in parties {
+            if !cheaters.contains(&party) && tree.places(party).all(|place| room[place.committee] > 0) {
+                tree.places(party).for_each(|place| room[place.committee] -= 1);
+                cheaters.push(party);
+            }
+        }
+        cheaters
     }
 
     /// Checks all that the protocol promises on a timely network, and returns who was left out.
