@@ -1,0 +1,206 @@
+//! What dealings, hand-ups and openings must not give away, and what they must not accept.
+
+use std::collections::BTreeSet;
+
+use hushsum::committee::dealing::Shared;
+use hushsum::committee::message::round::*;
+use hushsum::committee::message::{Claim, Kind};
+use hushsum::committee::{Aggregated, Failure};
+use hushsum::crypto::{Digest, Secret};
+use hushsum::{Error, Inputs, OnExit, Options, Rule, Tensor, Update, plain};
+use hushsum_math::{F, P};
+use hushsum_sim::committee::{Letter, Scene, forge};
+use hushsum_sim::network::Run;
+use hushsum_sim::{Scenario, simulate};
+
+use crate::complaints::committee;
+use crate::stage::{NOBODY, Stage, short_search};
+use crate::tap::{attack, basis, to};
+
+/// Four base committees, two above them, and the root.
+fn tree(options: Options) -> Stage {
+    Stage::new(Rule::Median, 20, 50, &Options { committees: Some(4), fanout: Some(2), ..options }, 0)
+}
+
+fn failure(run: &Run<Aggregated>, party: usize) -> Failure {
+    match run.outcomes[party].clone() {
+        Some(Err(Error::Aggregation(hushsum::AggregationError::Committee(failure)))) => failure,
+        other => panic!("party {party} ended with {other:?}"),
+    }
+}
+
+#[test]
+fn the_root_of_a_mean_sees_only_the_sum() {
+    let opened = |values: [f32; 4]| {
+        let stage = Stage::new(Rule::BoundedMean, 4, 1, &short_search(1), 0);
+        let stage = Stage { updates: values.map(|value| vec![value].into()).into(), ..stage };
+        let opened = attack(&stage, |_, _, _| {}).1.all(Kind::Open);
+        let shares: Vec<_> = opened.iter().map(|said| (said.party, said.shares(&stage.job).0)).collect();
+        let rows = basis(&stage.job.code(0), shares.iter().map(|(seat, column)| (*seat, &column[..])));
+        rows.unwrap()[..shares[0].1.len()].to_vec()
+    };
+    assert_eq!(opened([0.5, 0.5, 0.0, 0.0]), opened([0.25; 4]));
+    assert_ne!(opened([0.5, 0.5, 0.0, 0.25]), opened([0.25; 4]));
+}
+
+#[test]
+fn a_members_seed_grows_no_other_column() {
+    let stage = committee(2, 3);
+    let dealings = attack(&stage, |_, _, _| {}).1.all(Kind::Round(DEAL));
+    let salts = dealings.iter().flat_map(|said| said.columns(&stage.job)).map(|(.., salt)| salt);
+    assert_eq!(salts.collect::<BTreeSet<_>>().len(), 3 * 7 * 6);
+}
+
+/// Whether member 2, whose column comes in full, accepts what `forge` makes of a valid dealing.
+fn is_accepted(forge: impl Fn(&Scene, &mut Letter) + Sync) -> bool {
+    let stage = committee(1, 1);
+    let (run, tap) = attack(&stage, |_, scene, letters| {
+        to(letters, 2)
+            .filter(|_| (scene.me, scene.kind) == (0, Kind::Round(DEAL)))
+            .for_each(|l| forge(scene, l))
+    });
+    stage.verify(&run, &[0]);
+    tap.sent_by::<Option<Digest>>(2, REPORT)[0].is_some()
+}
+
+#[test]
+fn a_dealing_of_another_length_fails() {
+    assert!(is_accepted(|_, _| {}));
+    for cut in [1, 4, 32, 64, 500] {
+        assert!(!is_accepted(|_, letter| _ = letter.body.drain(..cut)));
+        assert!(!is_accepted(|_, letter| letter.body.truncate(cut)));
+        assert!(!is_accepted(|_, letter| letter.body.extend(vec![0; cut])));
+    }
+}
+
+#[test]
+fn a_share_that_is_not_canonical_fails() {
+    for (excess, accepted) in [(0, true), (P, false)] {
+        let forge = |scene: &Scene, letter: &mut Letter| {
+            let context = scene.context();
+            let bits = forge::constant_bits(&context, false);
+            let mut shared = Shared::new(&context, 0, &bits, &Secret::new([1; 32]));
+            shared
+                .columns()
+                .for_each(|(_, column)| column[0] = F::from_residue(column[0].residue() + excess));
+            letter.body = shared.prove().sign(scene.identity).remove(2);
+        };
+        assert_eq!(is_accepted(forge), accepted);
+    }
+}
+
+/// Two cheaters and a lost message make member 5 accuse more dealers than anyone heeds.
+#[test]
+fn a_member_that_lacks_a_column_sends_no_sum() {
+    let stage = committee(2, 1);
+    let (run, tap) = attack(&stage, |_, scene, letters| match (scene.me, scene.kind) {
+        (0 | 1, Kind::Round(DEAL)) => to(letters, 5).for_each(|letter| letter.body.clear()),
+        (6, Kind::Round(DEAL)) => letters.retain(|letter| letter.seat != 5),
+        _ => {}
+    });
+    assert_eq!(stage.verify(&run, &[0, 1]), NOBODY);
+    let senders: BTreeSet<usize> = tap.all(Kind::Open).iter().map(|said| said.party).collect();
+    assert_eq!(senders, [0, 1, 2, 3, 4, 6].into());
+}
+
+/// If a fresh row served twice, `t` parents could take the difference of two hand-ups.
+#[test]
+fn no_fresh_row_hides_two_blocks() {
+    let stage = tree(short_search(1));
+    let hand_ups = attack(&stage, |_, _, _| {}).1.all(Kind::Up);
+    assert!(hand_ups.iter().any(|said| said.committee == 6 && said.pass.step == 2));
+    let fresh: Vec<F> = hand_ups.iter().flat_map(|said| said.shares(&stage.job).1).chain([F::ZERO]).collect();
+    assert!(fresh.len() > 2 * hand_ups.len());
+    assert_eq!(fresh.iter().map(|share| share.value()).collect::<BTreeSet<_>>().len(), fresh.len());
+}
+
+/// The `plot` rewrites the hand-ups of the first base committee. Nothing may pass its parent.
+fn cut_off_a_child(plot: impl Fn(&mut Vec<Letter>) + Sync) -> Failure {
+    let stage = tree(short_search(1));
+    let (run, tap) = attack(&stage, |_, scene, letters| {
+        if (scene.kind, scene.committee) == (Kind::Up, 4)
+            && scene.job.committee(0).members.contains(&scene.me)
+        {
+            plot(letters);
+        }
+    });
+    let parents = &stage.job.committee(4).members;
+    assert!(!tap.all(Kind::Up).iter().any(|said| said.committee == 6 && parents.contains(&said.party)));
+    assert!(tap.all(Kind::Open).is_empty());
+    (0..20).map(|party| failure(&run, party)).nth(parents[0]).unwrap()
+}
+
+#[test]
+fn a_parent_adds_all_its_children_or_none() {
+    assert_eq!(cut_off_a_child(Vec::clear), Failure::NoVerdict);
+}
+
+#[test]
+fn a_child_on_another_search_fails_the_run() {
+    let diverge = |letter: &mut Letter| {
+        let claim = Claim::detach(&mut letter.body).unwrap();
+        letter.body = Claim { history: [1; 32], ..claim }.attach(bytemuck::cast_slice(&letter.body));
+    };
+    assert_eq!(cut_off_a_child(|letters| letters.iter_mut().for_each(diverge)), Failure::Diverged);
+}
+
+#[test]
+fn a_relay_gets_no_count_without_the_party_that_it_cuts_off() {
+    let stage =
+        Stage::new(Rule::Median, 7, 20, &Options { on_exit: Some(OnExit::Fail), ..short_search(2) }, 0);
+    let (run, tap) =
+        attack(&stage, |_, scene, letters| letters.retain(|_| (scene.me, scene.pass.index) != (6, 1)));
+    assert!((0..6).all(|party| failure(&run, party) == Failure::Left { parties: vec![6] }));
+    assert!(tap.all(Kind::Open).iter().all(|said| said.pass.index == 0));
+}
+
+#[test]
+fn a_party_that_leaves_cannot_keep_its_name_out() {
+    let stage = tree(Options { on_exit: Some(OnExit::Fail), ..short_search(1) });
+    let leaver = stage.job.committee(0).members[0];
+    let (run, _) = attack(&stage, |_, scene, letters| match scene.kind {
+        Kind::Round(DEAL) if scene.me == leaver && scene.pass.index == 1 => {
+            letters.iter_mut().for_each(|letter| letter.body.clear())
+        }
+        Kind::Abort if scene.me == leaver => {
+            letters.iter_mut().for_each(|letter| letter.write(&Failure::NoVerdict))
+        }
+        Kind::Abort => {
+            letters.iter_mut().for_each(|letter| letter.delay = scene.job.session().timeouts.round)
+        }
+        _ => {}
+    });
+    for party in (0..20).filter(|&party| party != leaver) {
+        assert_eq!(failure(&run, party), Failure::Left { parties: vec![leaver] });
+    }
+}
+
+#[test]
+fn a_cheater_cannot_drag_a_mean_out_of_its_dtype() {
+    let stage = Stage::new(Rule::Median, 4, 1, &short_search(1), 0);
+    let update = Update::new([("a", Tensor::from(vec![0u8, 1])), ("b", vec![0u64, 1].into())]).unwrap();
+    let (updates, layout) = (vec![update.clone(); 4], update.layout());
+    let options = Options { range: Some(100.0), ..Options::default() };
+    let plan = hushsum::committee::Plan::new(Rule::BoundedMean, 4, &layout, &options).unwrap();
+    let session = hushsum::Session { layout, ..stage.job.session().clone() };
+    let stage = Stage { job: hushsum::committee::Job::new(session, plan).unwrap(), updates, ..stage };
+    // Zero bits stand for the bottom of the range.
+    let (run, _) = attack(&stage, |_, scene, letters| match (scene.me, scene.kind) {
+        (0, Kind::Round(DEAL)) => {
+            let lowest = forge::valid(scene, false, &Secret::new([1; 32]));
+            letters.iter_mut().for_each(|letter| letter.body = lowest[letter.seat].clone());
+        }
+        (0, Kind::Round(_)) => letters.iter_mut().for_each(|letter| letter.body.clear()),
+        _ => {}
+    });
+    let Aggregated { value, counted, .. } = run.outcomes[1].clone().unwrap().unwrap();
+    assert!(counted == 4 && value.tensors().iter().all(|tensor| tensor.to_floats() == [0.0; 2]));
+}
+
+#[test]
+fn a_sign_vote_stops_at_the_ends_of_a_dtype() {
+    let updates = vec![Update::from(vec![0u8, 7]); 4];
+    let voted = simulate(&Scenario::new(Rule::Sign), Inputs::new(&updates)).unwrap().value;
+    assert_eq!(voted, vec![0u8, 1].into());
+    assert_eq!(plain(Rule::Sign, Inputs::new(&updates), &Options::default()), Ok(voted));
+}

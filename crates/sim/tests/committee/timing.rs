@@ -1,0 +1,81 @@
+//! A cheater cannot make honest members time each other out, while their messages keep to the bound.
+
+use hushsum::committee::message::Kind;
+use hushsum::committee::message::round::*;
+use hushsum::crypto::Digest;
+use hushsum::{Options, Rule};
+use hushsum_sim::committee::{Letter, Role, Scene};
+use hushsum_sim::network::Transit;
+
+use crate::complaints::committee;
+use crate::stage::{NOBODY, Stage, short_search};
+use crate::tap::attack;
+
+fn delay(scene: &Scene, letters: &mut [Letter], rounds: u32) {
+    letters.iter_mut().for_each(|letter| letter.delay = rounds * scene.job.session().timeouts.round);
+}
+
+/// The cheater sends its report to the `favoured` alone. The others wait for it, and then are slow.
+fn split_the_committee(favoured: &[usize]) {
+    let stage = committee(1, 1);
+    let (run, _) = attack(&stage, |_, scene, letters| match (scene.me, scene.kind) {
+        (0, Kind::Round(REPORT)) => letters.retain(|letter| favoured.contains(&letter.seat)),
+        (1.., Kind::Round(VOTE)) if !favoured.contains(&scene.me) => delay(scene, letters, 1),
+        _ => {}
+    });
+    assert_eq!(stage.verify(&run, &[0]), NOBODY);
+}
+
+#[test]
+fn a_member_that_is_sent_ahead_waits_for_the_rest() {
+    split_the_committee(&[1]);
+}
+
+#[test]
+fn a_member_that_is_left_behind_catches_up() {
+    split_the_committee(&[1, 2]);
+}
+
+#[test]
+fn evidence_may_take_as_long_as_t_dealings() {
+    let stage = committee(5, 1);
+    let (run, _) = attack(&stage, |_, scene, letters| match (scene.me, scene.kind) {
+        (0, Kind::Round(REPORT)) => letters.iter_mut().for_each(|letter| letter.write(&None::<Digest>)),
+        (15, Kind::Round(FORWARD..=AGREE)) => delay(scene, letters, 5),
+        _ => {}
+    });
+    assert_eq!(stage.verify(&run, &[0]), NOBODY);
+}
+
+#[test]
+fn a_party_may_join_late() {
+    let stage = committee(1, 2);
+    let timeouts = stage.job.session().timeouts;
+    let mut link = |Transit { now, from, to, .. }: Transit| {
+        Some(timeouts.round + timeouts.join.saturating_sub(now) * u32::from(from == 3 || to == 3))
+    };
+    assert_eq!(stage.verify(&stage.run(|_| Role::Honest, &mut link), &[]), NOBODY);
+}
+
+/// While one hello is on its way, many passes go by without its sender. Then a cheater stops helping.
+#[test]
+fn a_slow_hello_loses_nothing_that_is_still_needed() {
+    let options = Options { bits: Some(12), committees: Some(3), fanout: Some(3), ..short_search(1) };
+    let stage = Stage::new(Rule::Median, 12, 10, &options, 0);
+    let (tree, round) = (stage.job.tree(), stage.job.session().timeouts.round);
+    let (root, code) = (&stage.job.committee(3).members, stage.job.code(3));
+    assert_eq!(code.members, code.dimension() + 2 * code.faulty);
+    let base = |party| tree.places(party).next().unwrap().committee;
+    let (slow, cheater) = (root[0], root[1]);
+    let victim = (0..12).find(|party| !root.contains(party) && base(*party) != base(slow)).unwrap();
+
+    let stop = |scene: &Scene, letters: &mut Vec<Letter>| {
+        letters.retain(|_| scene.kind != Kind::Down || scene.pass.index < 10)
+    };
+    let mut hello = Some(round);
+    let mut link = |Transit { from, to, .. }: Transit| {
+        Some(hello.take_if(|_| (from, to) == (slow, victim)).unwrap_or_default())
+    };
+    let role = |party| if party == cheater { Role::Script(Box::new(stop)) } else { Role::Honest };
+    assert_eq!(stage.verify(&stage.run(role, &mut link), &[cheater]), NOBODY);
+}
