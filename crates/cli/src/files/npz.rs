@@ -42,8 +42,10 @@ pub(crate) fn read(bytes: Bytes) -> Result<Vec<(String, Tensor)>, Fault> {
     members.into_par_iter().map(read).collect()
 }
 
-/// The archive, and the index and name of each tensor in it.
-fn open<R: Read + Seek>(reader: R) -> Result<(ZipArchive<R>, Vec<(usize, String)>), Fault> {
+/// The index and name of each tensor in an archive.
+type Members = Vec<(usize, String)>;
+
+fn open<R: Read + Seek>(reader: R) -> Result<(ZipArchive<R>, Members), Fault> {
     let mut archive = ZipArchive::new(reader)?;
     if archive.file_names_raw().any(|name| name.ends_with(b".pkl")) {
         return Err(Fault::Pickle);

@@ -43,7 +43,7 @@ fn left_out(report: &Report, args: &Args) -> String {
     let named = absent.iter().take(MOST_NAMED).map(name).collect::<Vec<_>>().join(", ");
     match absent.len() {
         0 => "nobody".into(),
-        ..=MOST_NAMED => named,
+        1..=MOST_NAMED => named,
         all => format!("{named} and {} more", all - MOST_NAMED),
     }
 }

@@ -35,7 +35,7 @@ fn a_client_may_vanish_in_any_round() {
 fn a_spoiled_sum_is_a_failure_and_not_a_result() {
     let lab = Lab::new();
     for cheat in ["bad-upload", "lying-server"] {
-        let args = format!("simulate mean --parties 7 --dim 100 --cheat {cheat} -o out.npy");
+        let args = format!("simulate mean --parties 7 --dim 100 --cheat {cheat} --cheaters 1 -o out.npy");
         lab.fails(3, lab.command(&args), &["the aggregation failed"]);
     }
 }
