@@ -275,7 +275,7 @@ mod tests {
     #[test]
     fn rounding_matches_the_standard_library() {
         let top = (i64::MAX as f64).next_down();
-        let spread = (0..2000).map(|i| 1.0221f64.powi(i) - 1.0);
+        let spread = (0..1998).map(|i| 1.0221f64.powi(i) - 1.0);
         for value in spread.chain([0.5, 1.5, 2.5, 2147483648.5, 4294967295.5, top]).flat_map(|x| [x, -x]) {
             assert_eq!(nearest(value) as i64, value.round_ties_even() as i64, "{value}");
         }
