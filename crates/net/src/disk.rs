@@ -1,0 +1,52 @@
+//! Small files: read within a limit, and created whole, once, for good.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::FileFault;
+
+/// Reads a regular file of at most `limit` bytes.
+pub fn read(path: &Path, limit: u64) -> Result<String, FileFault> {
+    let status = fs::metadata(path)?;
+    if !status.is_file() || status.len() > limit {
+        return Err(FileFault::Size { limit });
+    }
+    String::from_utf8(fs::read(path)?).map_err(|_| FileFault::Encoding)
+}
+
+/// Who may read a new file.
+#[derive(Clone, Copy)]
+pub enum Readers {
+    Owner,
+    Anyone,
+}
+
+/// Gives `contents` a name that nothing has yet, once they are on the disk.
+pub fn create(path: &Path, contents: &[u8], readers: Readers) -> Result<(), FileFault> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(match readers {
+        Readers::Owner => 0o600,
+        Readers::Anyone => 0o666,
+    }));
+    #[cfg(not(unix))]
+    let _ = (readers, &mut builder);
+    let mut file = builder.tempfile_in(folder_of(path))?;
+    file.write_all(contents)?;
+    file.as_file().sync_all()?;
+    file.persist_noclobber(path).map_err(|refusal| match refusal.error.kind() {
+        io::ErrorKind::AlreadyExists => FileFault::Exists,
+        _ => refusal.error.into(),
+    })?;
+    Ok(sync_folder(folder_of(path))?)
+}
+
+/// Makes the names in a folder survive a power cut.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

@@ -1,0 +1,125 @@
+//! What members and servers do alike at the end of an aggregation.
+
+use std::time::Duration;
+
+use hushsum::{AggregationError, Plan, Session};
+
+use crate::download::Missing;
+use crate::link::{Attendance, Role};
+use crate::report::list;
+use crate::{Error, Failure, LeftOut, Reason, Report, Watch};
+
+/// How long an interrupted site waits for its farewells to be answered.
+const HASTE: Duration = Duration::from_millis(300);
+
+/// Who counted.
+pub struct Tally {
+    pub included: Vec<usize>,
+    pub counted: usize,
+    pub missing: Missing,
+    pub rounds: usize,
+}
+
+impl Tally {
+    /// All but the missing, which are in rising order.
+    pub fn without(missing: Missing, parties: usize, rounds: usize) -> Self {
+        let is_in = |party: &usize| missing.binary_search_by_key(party, |&(party, _)| party).is_err();
+        let included: Vec<usize> = (0..parties).filter(is_in).collect();
+        Self { counted: included.len(), included, missing, rounds }
+    }
+}
+
+/// What the links, or a relay, tell of the members that are missing.
+pub fn missing(attendance: &Attendance) -> Missing {
+    let parties = attendance.federation().members().len();
+    attendance.look(|peers| match attendance.role() {
+        Role::Client => {
+            let told = peers[0].farewell().into_iter().flat_map(|farewell| &farewell.missing);
+            told.filter(|(party, _)| *party < parties).cloned().collect()
+        }
+        _ => peers.iter().filter_map(|peer| Some((peer.number, peer.reason()?))).collect(),
+    })
+}
+
+/// The reason that the links give for a party's absence, or else the protocol's.
+pub fn explain(known: &Missing, party: usize, otherwise: Reason) -> (usize, Reason) {
+    known.iter().find(|(known, _)| *known == party).cloned().unwrap_or((party, otherwise))
+}
+
+fn named(attendance: &Attendance, missing: Missing) -> Vec<LeftOut> {
+    let members = attendance.federation().members();
+    let name = |(party, reason): (usize, _)| LeftOut { party, name: members[party].name.clone(), reason };
+    missing.into_iter().map(name).collect()
+}
+
+/// Leaves after an error, and adds to it what is known of the others.
+pub fn fail(attendance: &Attendance, mut error: Error, round: Duration, watch: Watch) -> Error {
+    attendance.metrics().failures.add(1);
+    let is_client = attendance.role() == Role::Client;
+    let server_trouble =
+        attendance.look(|peers| peers.first().filter(|_| is_client).and_then(|server| server.reason()));
+    if let Error::Failed { left_out, .. } = &mut error {
+        *left_out = named(attendance, missing(attendance));
+        left_out.retain(|party| party.reason != Reason::Left || attendance.role() != Role::Peer);
+    }
+    if attendance.role().is_server() {
+        attendance.complain(match &error {
+            Error::Failed { failure, left_out } => format!("{failure}{}", list(left_out)),
+            error => error.to_string(),
+        });
+    }
+    if let Error::Failed { failure: Failure::Protocol(AggregationError::Interrupted), left_out } = &mut error
+    {
+        left_out.clear();
+        attendance.leave(false, round, &mut within(HASTE));
+        return error;
+    }
+    attendance.leave(false, round, &mut || watch(1.0));
+    if let (Error::Failed { failure, left_out }, true) = (&mut error, is_client) {
+        let complaint = attendance.look(|peers| peers[0].farewell()?.complaint.clone());
+        match (complaint, server_trouble) {
+            (Some(complaint), _) => *failure = Failure::ServerGaveUp(complaint.chars().take(4000).collect()),
+            _ if matches!(failure, Failure::NoServer { .. }) => {}
+            (None, Some(reason)) if reason != Reason::Left => *failure = Failure::ServerGone(reason),
+            (None, _) => *left_out = named(attendance, missing(attendance)),
+        }
+    }
+    error
+}
+
+fn within(time: Duration) -> impl FnMut() -> bool {
+    let until = std::time::Instant::now() + time;
+    move || std::time::Instant::now() < until
+}
+
+/// The report of an aggregation that has succeeded.
+pub fn report(attendance: &Attendance, session: &Session, plan: Plan, tally: Tally) -> Report {
+    let (federation, me) = (attendance.federation(), attendance.me());
+    let Tally { included, counted, missing, rounds } = tally;
+    let (parties, left_out) = (federation.members().len(), named(attendance, missing));
+    for LeftOut { party, reason, .. } in &left_out {
+        tracing::info!(party = federation.label(*party), reason = reason.code(), "left out");
+    }
+    let (bytes, elapsed_s) = (attendance.bytes(), attendance.began.elapsed().as_secs_f64());
+    tracing::info!(counted, parties, sent = bytes.sent, received = bytes.received, elapsed_s, "finished");
+    attendance.metrics().aggregations.add(1);
+    attendance.metrics().left_out.add((parties - counted) as u64);
+    attendance.metrics().progress_percent.set(100);
+    Report {
+        id: session.id.clone(),
+        federation: federation.fingerprint().to_string(),
+        party: (me < parties).then_some(me),
+        rule: federation.rule(),
+        parties,
+        dim: session.layout.values(),
+        plan,
+        rounds,
+        included,
+        counted,
+        left_out,
+        weight: None,
+        bytes,
+        round_timeout_s: session.timeouts.round.as_secs_f64(),
+        elapsed_s,
+    }
+}

@@ -1,0 +1,105 @@
+//! Errors, split by whose fault they are.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hushsum::{AggregationError, InputError};
+
+use crate::federation::FederationError;
+use crate::report::{Difference, LeftOut, list};
+
+/// Anything that can go wrong between real machines.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum Error {
+    #[error("{}: {fault}", path.display())]
+    File { path: PathBuf, fault: FileFault },
+    #[error(transparent)]
+    Federation(#[from] FederationError),
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error("{party}: {error}")]
+    Refused { party: String, error: Box<InputError> },
+    #[error("{party} cannot take part, since it differs from {others}: {difference}")]
+    Differs { party: String, others: String, difference: Difference },
+    #[error("the server does not accept the key of {0}: the federation files differ in their members")]
+    Denied(String),
+    #[error("cannot listen on {address}: {error}")]
+    Listen { address: String, error: io::Error },
+    #[error("cannot start the network threads: {0}")]
+    Threads(io::Error),
+    #[error("the aggregation failed: {failure}{}", list(left_out))]
+    Failed { failure: Failure, left_out: Vec<LeftOut> },
+}
+
+impl Error {
+    /// Whether an aggregation failed through others or was interrupted. Every other error is about this
+    /// site's own input or configuration.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Failed { .. })
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::Failed { failure, left_out: Vec::new() }
+    }
+}
+
+/// Why an aggregation that was rightly set up has no result.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum Failure {
+    #[error(transparent)]
+    Protocol(#[from] AggregationError),
+    #[error("only {came} of {parties} parties joined with the same settings, and {needed} are needed")]
+    TooFew { came: usize, parties: usize, needed: usize },
+    #[error("the server did not start the aggregation within {:.0} s: {why}", waited.as_secs_f64())]
+    NoServer { waited: Duration, why: crate::Reason },
+    #[error("the server is gone: {0}")]
+    ServerGone(crate::Reason),
+    #[error("the server gave up: {0}")]
+    ServerGaveUp(String),
+    #[error("the parties sent a malformed list of tensors")]
+    BadTerms,
+    #[error("the server sent a malformed result")]
+    BadResult,
+    #[error("the server did not send the result in time")]
+    NoResult,
+    #[error("none of the parties reported a result")]
+    NobodyFinished,
+    #[error("cannot keep waiting messages in {}: {error}", folder.display())]
+    Spool { folder: PathBuf, error: io::Error },
+}
+
+/// What is wrong with a federation file, a key file or a ledger.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum FileFault {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("it exists already, and is never overwritten")]
+    Exists,
+    #[error("it is not a regular file of at most {limit} bytes")]
+    Size { limit: u64 },
+    #[error("it is not UTF-8 text; save it again with that encoding")]
+    Encoding,
+    #[error(transparent)]
+    Federation(#[from] FederationError),
+    #[error("it is not a hushsum key file, or it is damaged")]
+    NotAKey,
+    #[error("others can use this secret key (mode {mode:03o}); restrict it with `chmod 600`")]
+    Exposed { mode: u32 },
+    #[error("it has the format version {found:?}, and this release reads only version 1")]
+    Version { found: String },
+}
+
+impl FileFault {
+    pub(crate) fn at(self, path: &Path) -> Error {
+        Error::File { path: path.into(), fault: self }
+    }
+}

@@ -1,0 +1,194 @@
+//! Writing a new federation file, with the comments that help to edit it.
+
+use std::fmt::Write;
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use hushsum::beacon::Chain;
+use hushsum::{DType, InputError, Layout, Options, Plan, Rng, Rule, Seed};
+
+use super::{BANDWIDTH, Federation, FederationError, JOIN_ROUNDS, ROUND, Site, VERSION};
+use crate::disk::{self, Readers};
+use crate::{Error, FileFault, Key, key};
+
+/// Systems take the ports of outgoing connections from above this range, so none of those can occupy a
+/// site's port before it starts.
+const PORTS: Range<u16> = 10_000..32_768;
+
+/// The most members that get their keys in one folder.
+const MOST_MEMBERS: usize = 20_000;
+
+/// The options that a file shows even if they are unset: a name, an example, and a comment.
+type Hint = (&'static str, &'static str, &'static str);
+const SUM_HINTS: &[Hint] = &[
+    ("faulty", "1", "members that may collude with the server; default (members - 1) / 3"),
+    ("dropouts", "1", "members that may vanish; default: as many as is safe"),
+    ("bits", "16", "with range, the compact encoding; default: 64 bits, with nothing to tune"),
+    ("range", "8.0", "values, or their differences from the base model, lie in (-range, range]"),
+];
+const COMMITTEE_HINTS: &[Hint] = &[
+    ("faulty", "1", "members that may cheat or crash; default (members - 1) / 4, at least 1"),
+    (
+        "on-exit",
+        "\"fail\"",
+        "if a member leaves in mid-search; default \"continue\", through a relay \"fail\"",
+    ),
+    ("bits", "16", "steps of a search, or bits to a value; fewer are cheaper and coarser"),
+];
+
+/// What a new federation file says, apart from its sites.
+#[derive(Debug, Clone)]
+pub struct Draft {
+    /// The rule.
+    pub rule: Rule,
+    /// Its options.
+    pub options: Options,
+    /// Whether a committee rule goes through a relay.
+    pub relay: bool,
+    /// A fixed time for a round, in place of one that grows with the model.
+    pub timeout: Option<Duration>,
+}
+
+impl Draft {
+    /// The name of the file that [`create`](Self::create) writes.
+    pub const FILE: &str = "federation.toml";
+
+    /// The rule with every default.
+    pub fn new(rule: Rule) -> Self {
+        Self { rule, options: Options::default(), relay: false, timeout: None }
+    }
+
+    /// Writes a federation for one machine: the file, with free loopback ports, `party-0.key` and so on,
+    /// and `server.key`. Nothing is written if any of them exists.
+    pub fn create(&self, folder: &Path, parties: usize) -> Result<Federation, Error> {
+        if parties > MOST_MEMBERS {
+            return Err(
+                InputError::setting("parties", parties, format!("the limit is {MOST_MEMBERS}")).into()
+            );
+        }
+        Plan::new(self.rule, parties, &Layout::flat(DType::Float32, 1), &self.options)?;
+        let names = (0..parties).map(|party| format!("party-{party}")).chain(["server".into()]);
+        let keys: Vec<(String, Key)> = names.map(|name| (name, Key::generate())).collect();
+        let mut ports = free_ports();
+        let mut site = |(name, key): &(String, Key), listens: bool| {
+            let port = listens.then(|| ports.next().ok_or(FederationError::NoPorts)).transpose()?;
+            let address = port.map(|port| format!("{}:{port}", Ipv4Addr::LOCALHOST));
+            Ok(Site { name: name.clone(), key: key.public(), address, listen: None, metrics: None })
+        };
+        let server = site(&keys[parties], true)?;
+        let members = keys[..parties].iter().map(|key| site(key, !self.uses_server()));
+        let text = self.text(&members.collect::<Result<Vec<_>, FederationError>>()?, Some(&server));
+        let federation = Federation::parse(&text)?;
+
+        let file = folder.join(Self::FILE);
+        let key_files: Vec<_> = keys.iter().map(|(name, _)| folder.join(format!("{name}.key"))).collect();
+        if let Some(taken) =
+            [&file].into_iter().chain(&key_files).find(|path| path.symlink_metadata().is_ok())
+        {
+            return Err(FileFault::Exists.at(taken));
+        }
+        fs::create_dir_all(folder).map_err(|error| FileFault::Io(error).at(folder))?;
+        keys.iter().zip(&key_files).try_for_each(|((_, key), path)| key.save(path))?;
+        disk::create(&file, text.as_bytes(), Readers::Anyone).map_err(|fault| fault.at(&file))?;
+        Ok(federation)
+    }
+
+    fn uses_server(&self) -> bool {
+        self.relay || self.rule.has_server()
+    }
+
+    /// The text of the file. A server that the federation does not use is there as a comment.
+    pub fn text(&self, members: &[Site], server: Option<&Site>) -> String {
+        let mut text = format!(
+            "# A hushsum federation. Every site keeps a copy, and none of it is secret.\n\
+             # `hushsum check` prints its fingerprint: read that to each other before the first run.\n\
+             version = {VERSION}\n\n\
+             # sum or mean, through a server; median, quantile, sign or bounded-mean, on committees\n\
+             rule = \"{}\"\n\n[options]\n{}\n[timeouts]\n{}",
+            self.rule,
+            self.options(),
+            self.timeouts(),
+        );
+        if self.options.seed == Seed::Beacon {
+            let round = Chain::Quicknet.first_round_after(SystemTime::now() + Duration::from_secs(600));
+            _ = write!(
+                text,
+                "\n# Name a round that comes out only after all keys are in this file.\n\
+                 [beacon]\nchain = \"{}\"\nround = {}\n# published = '<the JSON from {}>'\n",
+                round.chain,
+                round.number,
+                round.url()
+            );
+        }
+        match server.map(|server| server.entry(true)) {
+            Some(entry) if self.uses_server() => _ = write!(text, "\n{entry}"),
+            Some(entry) => {
+                text +=
+                    "\n# With a [server], all messages go through it, sealed, and members need no address.\n";
+                entry.lines().for_each(|line| _ = writeln!(text, "# {line}"));
+            }
+            None => {}
+        }
+        text += "\n# Members are numbered from 0, in this order. `hushsum keygen` prints a site's entry.\n\
+                 # A site may add  listen = \"0.0.0.0:7700\"  if that differs from the address that others dial,\n\
+                 # and  metrics = \"127.0.0.1:9464\"  for Prometheus.\n";
+        text + &members.iter().map(|member| member.entry(false)).collect::<Vec<_>>().join("\n")
+    }
+
+    fn options(&self) -> String {
+        let table = |options| toml::Table::try_from(options).expect("options are plain data");
+        let (mut set, default) = (table(&self.options), table(&Options::default()));
+        set.retain(|name, value| default.get(name) != Some(value));
+        let mut text = String::new();
+        for (name, example, comment) in if self.rule.has_server() { SUM_HINTS } else { COMMITTEE_HINTS } {
+            let line = set
+                .remove(*name)
+                .map_or(format!("# {name} = {example}"), |value| format!("{name} = {value}"));
+            _ = writeln!(text, "{line:20} # {comment}");
+        }
+        text + &set.to_string()
+    }
+
+    fn timeouts(&self) -> String {
+        let round = self.timeout.unwrap_or(ROUND);
+        let (join, round) = ((JOIN_ROUNDS * round).as_secs_f64().min(1e6), round.as_secs_f64());
+        format!(
+            "# Seconds that computing and delivering a round's message may take. Without it: {}, plus the\n\
+             # time that the model's traffic takes at `bandwidth` megabits a second.\n\
+             {}round = {round}\n# bandwidth = {}\n\
+             # Seconds between the start of the first site and that of the last.\njoin = {join}\n",
+            ROUND.as_secs(),
+            if self.timeout.is_some() { "" } else { "# " },
+            BANDWIDTH / 1_000_000,
+        )
+    }
+}
+
+impl Site {
+    /// Its lines in a federation file, as the server or as a member.
+    pub fn entry(&self, is_server: bool) -> String {
+        let (heading, name) = if is_server { ("[server]", None) } else { ("[[member]]", Some(&self.name)) };
+        let key = key::spell(&self.key);
+        let fields = [
+            ("name", name),
+            ("key", Some(&key)),
+            ("address", self.address.as_ref()),
+            ("listen", self.listen.as_ref()),
+            ("metrics", self.metrics.as_ref()),
+        ];
+        let line = |(field, value): (&str, Option<&String>)| {
+            Some(format!("{field} = {}\n", toml::Value::from(value?.as_str())))
+        };
+        format!("{heading}\n{}", fields.into_iter().filter_map(line).collect::<String>())
+    }
+}
+
+/// Ports that are free now, from a random one on, so that federations made side by side rarely meet.
+fn free_ports() -> impl Iterator<Item = u16> {
+    let random = u16::from_le_bytes(*Rng::system().secret().expose().first_chunk().expect("2 of 32 bytes"));
+    let ports = PORTS.cycle().skip(usize::from(random) % PORTS.len()).take(PORTS.len());
+    ports.filter(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+}

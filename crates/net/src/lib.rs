@@ -1,0 +1,44 @@
+//! Runs hushsum between real machines.
+//!
+//! A [`Federation`] file names the members, their public keys and the rule. Each member opens a
+//! [`Party`] with its [`Key`], and calls [`Party::aggregate`] once for each round of training. A sum, or a
+//! committee rule through a relay, also needs a [`Server`]. The calls block, and drive the same state
+//! machines as the simulator.
+//!
+//! ```no_run
+//! use hushsum_net::{Contribution, Party};
+//!
+//! let mut party = Party::open("federation.toml".as_ref(), "site.key".as_ref())?;
+//! let update = vec![0.5f32, -1.0].into();
+//! let outcome = party.aggregate(Contribution::new("round-7", update), &mut |_progress| true)?;
+//! println!("{:?} from {:?}", outcome.value, outcome.report.included);
+//! # Ok::<(), hushsum_net::Error>(())
+//! ```
+
+mod disk;
+mod download;
+mod driver;
+mod ending;
+mod error;
+pub mod federation;
+pub mod key;
+mod ledger;
+mod link;
+mod lobby;
+mod metrics;
+mod party;
+mod report;
+mod server;
+mod terms;
+
+pub use error::{Error, Failure, FileFault};
+pub use federation::{Draft, Federation, Shape, Site};
+pub use key::Key;
+pub use ledger::FileLedger;
+pub use party::{Contribution, Party};
+pub use report::{Difference, LeftOut, Outcome, Reason, Report, Transferred};
+pub use server::{Gathered, Request, Served, Server};
+
+/// Hears how far an aggregation has come, from 0 to 1, and interrupts it by returning false. It is called
+/// on the caller's thread, between the steps of the protocol and at least ten times a second while waiting.
+pub type Watch<'a> = &'a mut dyn FnMut(f64) -> bool;

@@ -1,0 +1,139 @@
+//! One authenticated connection: reading, writing, and noticing that it has died.
+
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Buf;
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use super::board::{Admission, Board};
+use super::frame::{CHUNK, Frame, read_more};
+use crate::Reason;
+
+pub type Connection = tokio_rustls::TlsStream<BufReader<TcpStream>>;
+
+/// Chunks up to this length are copied, so that several can share a write.
+const SMALL: usize = 1 << 14;
+
+impl Board {
+    /// A connection on which nothing comes for this long is dead. It leaves time to dial again within a round.
+    pub fn idle_limit(&self) -> Duration {
+        (self.federation.least_timeouts().round / 2).clamp(Duration::from_secs(1), Duration::from_secs(30))
+    }
+}
+
+/// Carries frames until the connection ends, and returns why it did.
+pub async fn converse(board: &Board, peer: usize, mut connection: Connection) -> Reason {
+    // A server, with its many connections, keeps the default of 64 KiB for each.
+    let limit = (!board.role.is_server()).then_some(CHUNK + 2 * SMALL).or(Some(4 * SMALL));
+    match &mut connection {
+        Connection::Client(stream) => stream.get_mut().1.set_buffer_limit(limit),
+        Connection::Server(stream) => stream.get_mut().1.set_buffer_limit(limit),
+    }
+    let (input, output) = io::split(connection);
+    let alive = AtomicBool::new(true);
+    let watchdog = async {
+        // Two looks, so that a process that was itself stopped reads before it judges.
+        let mut quiet = 0;
+        while quiet < 2 {
+            sleep(board.idle_limit() / 2).await;
+            quiet = if alive.swap(false, Relaxed) { 0 } else { quiet + 1 };
+        }
+    };
+    // After a failed write, what the peer has already sent is still worth reading.
+    let writer = async {
+        _ = write(board, peer, output).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        Err(reason) = read(board, peer, Watched { input, alive: &alive }) => reason,
+        reason = writer => reason,
+        () = watchdog => Reason::Silent,
+    }
+}
+
+async fn read(
+    board: &Board,
+    peer: usize,
+    mut input: Watched<'_, impl AsyncRead + Unpin>,
+) -> Result<(), Reason> {
+    loop {
+        let (route, len, part) = match Frame::read(&mut input).await? {
+            Frame::Chunk { route, len, part } if (1..=len.min(CHUNK)).contains(&part) => (route, len, part),
+            Frame::Chunk { .. } => return Err(Reason::Malformed),
+            frame => {
+                board.hear(peer, frame)?;
+                continue;
+            }
+        };
+        loop {
+            match board.admit(peer, len)? {
+                Admission::Wait => {
+                    // It is not the peer's fault that nothing is read.
+                    input.alive.store(true, Relaxed);
+                    _ = timeout(board.idle_limit() / 4, board.bells[peer].room.notified()).await;
+                    continue;
+                }
+                Admission::Skip => _ = io::copy(&mut (&mut input).take(part as u64), &mut io::sink()).await?,
+                Admission::Take(attempt, assembly, spool) => {
+                    let (mut assembly, mut scratch) = (assembly.lock().await, Vec::new());
+                    let spool_failed = |error| board.spool_failed(error);
+                    if !assembly.expect(route, len, part, spool.as_deref()).map_err(spool_failed)? {
+                        return Err(Reason::Malformed);
+                    }
+                    read_more(&mut input, assembly.buffer(&mut scratch), part).await?;
+                    board.arrived(
+                        peer,
+                        attempt,
+                        part,
+                        assembly.accept(part, &scratch).map_err(spool_failed)?,
+                    )?;
+                }
+            }
+            break;
+        }
+    }
+}
+
+async fn write(board: &Board, peer: usize, mut output: impl AsyncWrite + Unpin) -> Result<(), Reason> {
+    let mut pending = Vec::new();
+    loop {
+        let (due, mut scratch) = (board.due(peer), Vec::new());
+        let is_last = due.chunk.is_none();
+        pending.extend(due.frames);
+        let part = due.chunk.as_ref().map(|(message, range)| message.part(range.clone(), &mut scratch));
+        let part = part.transpose().map_err(|error| board.spool_failed(error))?.unwrap_or_default();
+        if !is_last && pending.len() + part.len() <= SMALL {
+            pending.extend(part);
+            continue;
+        }
+        output.write_all_buf(&mut Buf::chain(&std::mem::take(&mut pending)[..], part)).await?;
+        if is_last {
+            output.flush().await?;
+            if due.then_close {
+                return Ok(output.shutdown().await?);
+            }
+            if timeout(board.idle_limit() / 4, board.bells[peer].work.notified()).await.is_err() {
+                Frame::Ping.append_to(&mut pending);
+            }
+        }
+    }
+}
+
+/// A reader that shows each sign of life, since a slow link may take long over a single chunk.
+struct Watched<'a, R> {
+    input: R,
+    alive: &'a AtomicBool,
+}
+
+impl<R: AsyncRead + Unpin> AsyncRead for Watched<'_, R> {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, out: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let read = ready!(Pin::new(&mut self.input).poll_read(context, out));
+        self.alive.store(true, Relaxed);
+        Poll::Ready(read)
+    }
+}

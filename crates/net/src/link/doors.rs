@@ -1,0 +1,203 @@
+//! How connections come about: dialling until one does, and answering while strangers knock.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::AlertDescription;
+use tokio::io::BufReader;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
+
+use super::board::Board;
+use super::connection::{Connection, converse};
+use super::frame::greet;
+use super::state::Role;
+use super::tls::{self, Tls};
+use crate::federation::Fingerprint;
+use crate::{Difference, Error, Reason};
+
+/// How many handshakes may be under way beyond one for each member.
+const STRANGERS: usize = 256;
+
+/// The shortest and the longest pause between two attempts to dial.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
+
+/// TLS asks for a few kilobytes at a time, which would each be a system call.
+const READ_BUFFER: usize = 1 << 16;
+
+pub struct Doors {
+    pub board: Arc<Board>,
+    pub tls: Tls,
+    pub fingerprint: Fingerprint,
+}
+
+/// Listens on this address and no other.
+pub fn bind(address: &str) -> Result<TcpListener, Error> {
+    let listen = |address: std::net::SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    let first = |resolved: std::vec::IntoIter<_>| {
+        let mut bound = Err(io::ErrorKind::NotFound.into());
+        for address in resolved {
+            bound = bound.or_else(|_| listen(address));
+        }
+        bound
+    };
+    address
+        .to_socket_addrs()
+        .and_then(first)
+        .map_err(|error| Error::Listen { address: address.into(), error })
+}
+
+/// The next caller. A full table of descriptors empties as handshakes time out.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, IpAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((socket, from)) => return (socket, from.ip()),
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                sleep(Duration::from_millis(250)).await;
+            }
+        }
+    }
+}
+
+impl Doors {
+    /// Keeps the link to one peer up. A connection that the peer makes replaces the one before it.
+    pub async fn keep(self: Arc<Self>, peer: usize, mut answered: mpsc::Receiver<Box<Connection>>) {
+        let board = &*self.board;
+        let key = |site| board.federation.site(site).key;
+        // Keys decide who dials, since files that differ may number the members differently.
+        let dials = board.role == Role::Client || board.role == Role::Peer && key(board.me) < key(peer);
+        let (mut next, mut pause) = (None, Duration::ZERO);
+        loop {
+            let connection = match next.take() {
+                Some(connection) => connection,
+                None => tokio::select! {
+                    Some(connection) = answered.recv() => connection,
+                    connection = self.dial(peer, pause), if dials => connection,
+                    else => return,
+                },
+            };
+            board.connected(peer);
+            let reason = tokio::select! {
+                reason = Box::pin(converse(board, peer, *connection)) => reason,
+                Some(newer) = answered.recv() => {
+                    next = Some(newer);
+                    Reason::Disconnected
+                }
+            };
+            board.disconnected(peer, reason);
+            pause = PAUSES.0;
+        }
+    }
+
+    /// Dials whenever an aggregation wants the peer, until it answers.
+    async fn dial(&self, peer: usize, mut pause: Duration) -> Box<Connection> {
+        loop {
+            sleep(pause).await;
+            while !self.board.wants(peer) {
+                self.board.bells[peer].work.notified().await;
+                pause = Duration::ZERO;
+            }
+            let attempt = timeout(self.patience(), Box::pin(self.call(peer))).await;
+            match attempt.unwrap_or_else(|timed_out| Err(timed_out.into())) {
+                Ok((connection, None)) => return connection,
+                Ok((_, Some(difference))) => self.board.troubled(peer, Reason::Differs(difference)),
+                Err(error) => self.board.troubled(peer, explain(&error)),
+            }
+            pause = pause.mul_f32(1.5).clamp(PAUSES.0, PAUSES.1.min(self.board.idle_limit() / 4));
+        }
+    }
+
+    /// How long connecting, the handshake and the greeting may take.
+    fn patience(&self) -> Duration {
+        self.board.idle_limit().max(Duration::from_secs(3))
+    }
+
+    async fn call(&self, peer: usize) -> io::Result<(Box<Connection>, Option<Difference>)> {
+        let site = self.board.federation.site(peer);
+        let socket = TcpStream::connect(site.address.as_deref().expect("checked on opening")).await?;
+        let any_name = IpAddr::from(Ipv4Addr::UNSPECIFIED).into();
+        self.greet(self.tls.connector(site.key).connect(any_name, buffered(socket)?).await?.into()).await
+    }
+
+    async fn greet(&self, connection: Connection) -> io::Result<(Box<Connection>, Option<Difference>)> {
+        let mut connection = Box::new(connection);
+        let difference = greet(&mut connection, &self.fingerprint).await?;
+        Ok((connection, difference))
+    }
+
+    /// Hands each member's connection to the task that keeps its link. Until a caller has proved its key
+    /// it holds one of a fixed number of places, for a bounded time, and can be pushed out.
+    pub async fn answer(self: Arc<Self>, listener: TcpListener, links: Arc<[mpsc::Sender<Box<Connection>>]>) {
+        let roster = self.board.federation.roster();
+        let (acceptor, places) = (self.tls.acceptor(roster), roster.keys().len() + STRANGERS);
+        let mut knocking: VecDeque<(IpAddr, AbortHandle)> = VecDeque::new();
+        loop {
+            let (socket, from) = accept(&listener).await;
+            knocking.retain(|(_, task)| !task.is_finished());
+            if knocking.len() >= places {
+                push_out(&mut knocking);
+                self.board.metrics.refused_connections.add(1);
+            }
+            let (doors, acceptor, links) = (self.clone(), acceptor.clone(), links.clone());
+            let task = tokio::spawn(async move {
+                let board = &doors.board;
+                let admit = async {
+                    let connection = Connection::from(acceptor.accept(buffered(socket)?).await?);
+                    let shown = connection.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                    let peer = shown.and_then(|key| tls::position(board.federation.roster(), key));
+                    let peer =
+                        peer.filter(|&peer| peer != board.me).ok_or(io::ErrorKind::PermissionDenied)?;
+                    match doors.greet(connection).await? {
+                        (connection, None) => _ = links[peer].send(connection).await,
+                        (_, Some(difference)) => board.troubled(peer, Reason::Differs(difference)),
+                    }
+                    Ok::<_, io::Error>(())
+                };
+                if let Err(error) =
+                    timeout(doors.patience(), admit).await.unwrap_or_else(|late| Err(late.into()))
+                {
+                    tracing::debug!(%from, %error, "refused a connection");
+                    board.metrics.refused_connections.add(1);
+                }
+            });
+            knocking.push_back((from, task.abort_handle()));
+            // Handshakes that are under way go first.
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+/// Ends the oldest handshake of the address that has most, so that a flood hurts its own source.
+fn push_out(knocking: &mut VecDeque<(IpAddr, AbortHandle)>) {
+    let mut counts: HashMap<IpAddr, usize> = HashMap::new();
+    knocking.iter().for_each(|(from, _)| *counts.entry(*from).or_default() += 1);
+    let most = counts.values().max();
+    let oldest = knocking.iter().position(|(from, _)| counts.get(from) == most);
+    if let Some((_, task)) = oldest.and_then(|at| knocking.remove(at)) {
+        task.abort();
+    }
+}
+
+fn buffered(socket: TcpStream) -> io::Result<BufReader<TcpStream>> {
+    socket.set_nodelay(true)?;
+    Ok(BufReader::with_capacity(READ_BUFFER, socket))
+}
+
+fn explain(error: &io::Error) -> Reason {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(refusal) if *refusal == tls::NOT_PINNED => Reason::WrongKey,
+        Some(rustls::Error::AlertReceived(AlertDescription::AccessDenied)) => Reason::Denied,
+        _ => Reason::Unreachable(error.to_string()),
+    }
+}

@@ -1,0 +1,153 @@
+//! TLS 1.3 in which both ends show a bare Ed25519 key (RFC 7250) that the federation file pins. There
+//! are no certificates, authorities or host names, and no session is resumed.
+
+use std::sync::Arc;
+
+use hushsum::{PublicKey, Roster};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage};
+use rustls::sign::CertifiedKey;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig,
+    SignatureScheme,
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+use zeroize::Zeroizing;
+
+use crate::Key;
+
+/// The DER that precedes the 32 bytes of an Ed25519 key (RFC 8410).
+const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
+const SECRET_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+
+const PROTOCOL: &[u8] = b"hushsum";
+
+/// The refusal of a key that is not pinned. The other end gets the alert `access_denied`.
+pub const NOT_PINNED: Error = Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure);
+
+/// One site's side of every handshake.
+pub struct Tls {
+    provider: Arc<CryptoProvider>,
+    own: Arc<CertifiedKey>,
+}
+
+impl Tls {
+    pub fn new(key: &Key) -> Self {
+        let secret = Zeroizing::new([SECRET_PREFIX, key.secret().expose()].concat());
+        let signer = aws_lc_rs::sign::any_eddsa_type(&PrivatePkcs8KeyDer::from(&secret[..]));
+        let public = [PUBLIC_PREFIX, &key.public().0].concat();
+        let cipher_suites = vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256];
+        Self {
+            provider: CryptoProvider { cipher_suites, ..aws_lc_rs::default_provider() }.into(),
+            own: CertifiedKey::new(vec![public.into()], signer.expect("any 32 bytes are a key")).into(),
+        }
+    }
+
+    /// Admits the members of the roster.
+    pub fn acceptor(&self, roster: &Roster) -> TlsAcceptor {
+        let mut config = ServerConfig::builder_with_provider(self.provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .expect("the cipher suite is one of TLS 1.3")
+            .with_client_cert_verifier(self.pin(roster.clone()))
+            .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(self.own.clone())));
+        config.alpn_protocols = vec![PROTOCOL.into()];
+        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        Arc::new(config).into()
+    }
+
+    /// Talks to the holder of this key alone.
+    pub fn connector(&self, peer: PublicKey) -> TlsConnector {
+        let mut config = ClientConfig::builder_with_provider(self.provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .expect("the cipher suite is one of TLS 1.3")
+            .dangerous()
+            .with_custom_certificate_verifier(self.pin(Roster::new(vec![peer]).expect("one key is distinct")))
+            .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(self.own.clone())));
+        config.alpn_protocols = vec![PROTOCOL.into()];
+        (config.resumption, config.enable_sni) = (Resumption::disabled(), false);
+        Arc::new(config).into()
+    }
+
+    fn pin(&self, keys: Roster) -> Arc<Pinned> {
+        Arc::new(Pinned { keys, provider: self.provider.clone() })
+    }
+}
+
+/// The position in the roster of the key that the other end showed.
+pub fn position(roster: &Roster, shown: &CertificateDer) -> Option<usize> {
+    roster.position(&PublicKey(shown.strip_prefix(PUBLIC_PREFIX)?.try_into().ok()?)).ok()
+}
+
+#[derive(Debug)]
+struct Pinned {
+    keys: Roster,
+    provider: Arc<CryptoProvider>,
+}
+
+/// What checking a server and checking a client have in common.
+macro_rules! signature_checks {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            _: &[u8],
+            _: &CertificateDer,
+            _: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            key: &CertificateDer,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            let (key, algorithms) = (key[..].into(), &self.provider.signature_verification_algorithms);
+            rustls::crypto::verify_tls13_signature_with_raw_key(message, &key, signature, algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            vec![SignatureScheme::ED25519]
+        }
+
+        fn requires_raw_public_keys(&self) -> bool {
+            true
+        }
+    };
+}
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        key: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        position(&self.keys, key).map(|_| ServerCertVerified::assertion()).ok_or(NOT_PINNED)
+    }
+
+    signature_checks!();
+}
+
+impl ClientCertVerifier for Pinned {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        key: &CertificateDer,
+        _: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        position(&self.keys, key).map(|_| ClientCertVerified::assertion()).ok_or(NOT_PINNED)
+    }
+
+    signature_checks!();
+}

@@ -1,0 +1,233 @@
+//! A member of a federation, for as many aggregations as it likes.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use hushsum::{Identity, InputError, Machine, Plan, Rng, Session, Update, committee, sum};
+
+use crate::download::{self, Downloading};
+use crate::driver::Driver;
+use crate::ending::{self, Tally};
+use crate::federation::FederationError;
+use crate::ledger::Deferred;
+use crate::link::{Attendance, Limits, Network, Role};
+use crate::terms::Terms;
+use crate::{Error, Federation, FileLedger, Key, Outcome, Reason, Shape, Watch, lobby};
+
+/// What a party brings to one aggregation.
+#[derive(Debug, Clone)]
+pub struct Contribution {
+    /// A name that all sites give this aggregation, and no other.
+    pub id: String,
+    /// The private update.
+    pub update: Update,
+    /// Its weight in a sum or mean; 1 by default. The other rules take none.
+    pub weight: Option<u64>,
+    /// The model that all updates are taken relative to.
+    pub base: Option<Update>,
+    /// Anything else that all sites must have been told alike, such as training instructions.
+    pub context: Vec<u8>,
+    /// Sends the update even if it has entered an aggregation before. Two results over it can give it away.
+    pub allow_repeat: bool,
+}
+
+impl Contribution {
+    /// An update with no weight, base or context.
+    pub fn new(id: impl Into<String>, update: Update) -> Self {
+        Self { id: id.into(), update, weight: None, base: None, context: Vec::new(), allow_repeat: false }
+    }
+}
+
+/// A member's end of the network. Its connections last until it is dropped.
+///
+/// Its calls block, dropping it included, so an async program should give it a thread.
+pub struct Party {
+    network: Network,
+    identity: Arc<Identity>,
+    ledger: FileLedger,
+}
+
+impl Party {
+    /// Reads the federation file and the key, and opens the ledger beside the key.
+    pub fn open(federation: &Path, key_file: &Path) -> Result<Self, Error> {
+        let (federation, key) = (Federation::load(federation)?, Key::load(key_file)?);
+        federation.position(&key.public())?;
+        Self::new(federation, &key, FileLedger::beside(key_file, &key)?)
+    }
+
+    /// Starts to listen, if the federation runs peer to peer. Nobody is dialled yet.
+    pub fn new(federation: Federation, key: &Key, ledger: FileLedger) -> Result<Self, Error> {
+        let me = federation.position(&key.public())?;
+        let role = match (federation.shape(), federation.server()) {
+            (Shape::PeerToPeer, _) => Role::Peer,
+            (_, Some(_)) => Role::Client,
+            (_, None) => return Err(FederationError::NeedsServer(federation.rule()).into()),
+        };
+        Ok(Self { network: Network::open(federation, key, me, role)?, identity: key.identity(), ledger })
+    }
+
+    /// The federation.
+    pub fn federation(&self) -> &Federation {
+        &self.network.board.federation
+    }
+
+    /// This member's number.
+    pub fn number(&self) -> usize {
+        self.network.board.me
+    }
+
+    /// Takes part in one aggregation, and waits for its result.
+    ///
+    /// An update that is refused here never shows on the network. The id and the update are used up only
+    /// once enough others have come; after that, nothing can be tried again with either.
+    pub fn aggregate(&mut self, contribution: Contribution, watch: Watch) -> Result<Outcome, Error> {
+        let _span = tracing::info_span!("aggregation", id = contribution.id).entered();
+        self.take_part(contribution, watch).map_err(|error| match error {
+            Error::Input(error) => {
+                Error::Refused { party: self.federation().label(self.number()), error: error.into() }
+            }
+            error => error,
+        })
+    }
+
+    fn take_part(&self, contribution: Contribution, watch: Watch) -> Result<Outcome, Error> {
+        let Contribution { id, update, weight, base, context, allow_repeat } = contribution;
+        let (session, plan) = self.federation().session(&id, update.layout(), base)?;
+        let (session, ledger) = (Session { context, ..session }, self.ledger.allowing_repeats(allow_repeat));
+        match plan {
+            Plan::Sum(plan) => {
+                self.sum(sum::Job::new(plan, session)?, update, weight.unwrap_or(1), ledger, watch)
+            }
+            Plan::Committee(_) if weight.is_some() => {
+                Err(InputError::NotForRule { option: "weight", rule: self.federation().rule() }.into())
+            }
+            Plan::Committee(plan) => {
+                self.committees(committee::Job::new(session, plan)?, update, ledger, watch)
+            }
+        }
+    }
+
+    fn sum(
+        &self,
+        job: Arc<sum::Job>,
+        update: Update,
+        weight: u64,
+        ledger: FileLedger,
+        watch: Watch,
+    ) -> Result<Outcome, Error> {
+        let (session, plan) = (job.session(), job.plan());
+        let deferred = Arc::new(Deferred::new(ledger.clone()));
+        let site = sum::Site { identity: self.identity.clone(), ledger: deferred.clone() };
+        let client = sum::Client::new(job.clone(), site, update.clone(), weight, Rng::system())?;
+        // The client would find out only when it is about to upload, and keep the others waiting.
+        ledger.check_vector(&update.digest()).map_err(InputError::from)?;
+        drop(update);
+
+        let message = plan.max_message_len().max(download::max_message_len(plan.parties(), &session.layout));
+        let entry = Entry {
+            session,
+            ledger: &deferred,
+            limits: Limits { message, unread: message, backlog: usize::MAX },
+            committee: None,
+        };
+        let terms = Terms::of(session)?;
+        let attendance = Attendance::new(
+            &self.network,
+            &session.id,
+            Some(terms.clone()),
+            |peer| peer == job.server(),
+            None,
+        );
+        let round = session.timeouts.round;
+        let (value, missing) = entry
+            .run(&attendance, &terms, Downloading::new(client, job.clone()), watch)
+            .and_then(|downloaded| Ok(downloaded?))
+            .map_err(|error| ending::fail(&attendance, error, round, watch))?;
+        attendance.leave(true, round, &mut || watch(1.0));
+        let tally = Tally::without(missing, plan.parties(), plan.cost().rounds);
+        Ok(Outcome { value, report: ending::report(&attendance, session, Plan::Sum(plan.clone()), tally) })
+    }
+
+    fn committees(
+        &self,
+        job: Arc<committee::Job>,
+        update: Update,
+        ledger: FileLedger,
+        watch: Watch,
+    ) -> Result<Outcome, Error> {
+        let (session, plan, me) = (job.session(), job.plan(), self.number());
+        let deferred = Deferred::new(ledger);
+        let party =
+            committee::Party::new(job.clone(), self.identity.clone(), update, &deferred, Rng::system())?;
+
+        let base = job.tree().places(me).next().expect("everyone has a base seat").committee;
+        let fellows = &job.committee(base).members[..];
+        let is_direct = self.federation().shape() == Shape::PeerToPeer;
+        let peers = if is_direct { job.tree().peers(job.tree().places(me)) } else { [plan.parties()].into() };
+        let entry = Entry {
+            session,
+            ledger: &deferred,
+            limits: Limits::lockstep(plan.max_message_len()),
+            committee: is_direct.then_some((fellows, plan.tree().tolerated)),
+        };
+        let terms = Terms::of(session)?;
+        let attendance = Attendance::new(
+            &self.network,
+            &session.id,
+            Some(terms.clone()),
+            |peer| peers.contains(&peer),
+            None,
+        );
+        let round = session.timeouts.round;
+        let committee::Aggregated { value, counted, mut excluded, rounds } = entry
+            .run(&attendance, &terms, party, watch)
+            .map_err(|error| ending::fail(&attendance, error, round, watch))?;
+
+        // Leaving makes every peer leave, and makes a relay say what it knows.
+        let mut known = ending::missing(&attendance);
+        attendance.leave(!excluded.contains(&me), round, &mut || watch(1.0));
+        if !is_direct {
+            known = ending::missing(&attendance);
+        }
+        excluded.sort_unstable();
+        let missing = excluded.into_iter().map(|party| ending::explain(&known, party, Reason::Excluded));
+        let mut tally = Tally { counted, ..Tally::without(missing.collect(), plan.parties(), rounds) };
+        if tally.included.len() != counted {
+            tally.included.retain(|party| fellows.contains(party));
+        }
+        Ok(Outcome {
+            value,
+            report: ending::report(&attendance, session, Plan::Committee(plan.clone()), tally),
+        })
+    }
+}
+
+/// What a member needs to get from the lobby to the end of its machine.
+struct Entry<'a> {
+    session: &'a Session,
+    ledger: &'a Deferred,
+    limits: Limits,
+    /// Peer to peer: my base committee, and how many of it may be missing.
+    committee: Option<(&'a [usize], usize)>,
+}
+
+impl Entry<'_> {
+    fn run<M: Machine>(
+        &self,
+        attendance: &Attendance,
+        terms: &Terms,
+        machine: M,
+        watch: Watch,
+    ) -> Result<M::Output, Error> {
+        tracing::info!(values = self.session.layout.values(), "waiting for the others");
+        match self.committee {
+            Some(committee) => lobby::among_peers(attendance, terms, committee, watch),
+            None => lobby::before_server(attendance, terms, watch),
+        }?;
+        self.ledger.commit().map_err(InputError::from)?;
+        let round = self.session.timeouts.round;
+        tracing::info!(round_timeout_s = round.as_secs_f64(), "started");
+        attendance.start(self.limits);
+        Driver::new(attendance, machine, round, watch).run()
+    }
+}
