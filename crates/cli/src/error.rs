@@ -47,9 +47,9 @@ impl Error {
     /// What to try instead, where the message does not say.
     pub fn hint(&self) -> Option<&'static str> {
         match self {
-            Self::Memory(_) | Self::Traffic { .. } => {
-                Some("use fewer parties or values; `hushsum plan` predicts the cost without running anything")
-            }
+            Self::Memory(_) | Self::Traffic { .. } => Some(
+                "use fewer parties or values, or --sampled for a committee rule; `hushsum plan` predicts the cost without running anything",
+            ),
             Self::Input(InputError::NotForRule { option, .. }) => Some(match *option {
                 "threat" => "only sum and mean have a server; the other rules withstand --faulty cheaters",
                 "dropouts" => "on committees, a party that vanishes counts as one of the --faulty",

@@ -51,13 +51,29 @@ pub fn simulate_with_progress(
     };
 
     let stage = Stage { scenario, inputs, session, identities, rng, progress };
+    let mut sampled = None;
     let Finished { value, rounds, included, max_error, parties: usage, server } = match plan.clone() {
         Plan::Sum(plan) => sum::run(plan, stage)?,
+        Plan::Committee(plan) if scenario.sampled => {
+            let (finished, sample) = committee::sampled::run(plan, stage)?;
+            sampled = Some(sample);
+            finished
+        }
         Plan::Committee(plan) => committee::run(plan, stage)?,
     };
     let (bytes, cpu_s) = report::totals(&usage, server);
-    let report =
-        Report { rule: scenario.rule, parties, dim, plan, rounds, included, max_error, bytes, cpu_s };
+    let report = Report {
+        rule: scenario.rule,
+        parties,
+        dim,
+        plan,
+        rounds,
+        included,
+        max_error,
+        bytes,
+        cpu_s,
+        sampled,
+    };
     Ok(Simulated { value, report })
 }
 

@@ -49,6 +49,8 @@ pub struct Run<O> {
     pub hops: usize,
     /// The virtual time at which the last party ended.
     pub elapsed: Time,
+    /// Whether the caller stopped the run.
+    pub interrupted: bool,
 }
 
 /// Makes a party's machine. It runs on the party's account, since encoding an update is work too.
@@ -58,7 +60,8 @@ enum Life<'a, O> {
     Unborn(Start<'a, O>),
     Running(Box<dyn Machine<Output = O> + 'a>),
     Ended(Result<O, Error>),
-    Busy,
+    /// Nobody is here, or the party is in the middle of a step.
+    Empty,
 }
 
 struct Node<'a, O> {
@@ -74,7 +77,7 @@ struct Node<'a, O> {
 impl<O: Send> Node<'_, O> {
     fn step(&mut self, now: Time) {
         let inbox = std::mem::take(&mut self.inbox);
-        let machine = match std::mem::replace(&mut self.life, Life::Busy) {
+        let machine = match std::mem::replace(&mut self.life, Life::Empty) {
             Life::Unborn(start) => start(),
             Life::Running(machine) => Ok(machine),
             ended => return self.life = ended,
@@ -117,8 +120,16 @@ impl<'a, O: Send> Network<'a, O> {
         group: usize,
         start: impl FnOnce() -> Result<M, Error> + Send + 'a,
     ) {
-        let life = Life::Unborn(Box::new(|| Ok(Box::new(start()?))));
         self.ready.insert((group, self.nodes.len()));
+        self.push(group, Life::Unborn(Box::new(|| Ok(Box::new(start()?)))));
+    }
+
+    /// Leaves the next party's number unused.
+    pub fn skip(&mut self) {
+        self.push(0, Life::Empty);
+    }
+
+    fn push(&mut self, group: usize, life: Life<'a, O>) {
         let (inbox, outbox, usage) = Default::default();
         self.nodes.push(Node { life, group, inbox, outbox, deadline: None, hops: 0, usage });
     }
@@ -127,8 +138,8 @@ impl<'a, O: Send> Network<'a, O> {
     /// the run by returning false.
     pub fn run(mut self, link: &mut Link, progress: &mut dyn FnMut(f64) -> bool) -> Run<O> {
         let (mut reached, mut total) = (vec![0.0; self.nodes.len()], 0.0);
-        let mut elapsed = Time::ZERO;
-        while let Some(batch) = self.next_batch() {
+        let (mut elapsed, mut interrupted) = (Time::ZERO, false);
+        while !interrupted && let Some(batch) = self.next_batch() {
             self.step(&batch);
             for &party in &batch {
                 self.dispatch(party, link);
@@ -140,14 +151,12 @@ impl<'a, O: Send> Network<'a, O> {
                 total += done - std::mem::replace(&mut reached[party], done);
             }
             elapsed = self.now;
-            if !progress(total / reached.len() as f64) {
-                break;
-            }
+            interrupted = !progress(total / reached.len() as f64);
         }
         let hops = self.nodes.iter().map(|node| node.hops).max().unwrap_or(0);
         let usage = self.nodes.iter().map(|node| node.usage).collect();
         let outcome = |node: Node<O>| if let Life::Ended(outcome) = node.life { Some(outcome) } else { None };
-        Run { outcomes: self.nodes.into_iter().map(outcome).collect(), usage, hops, elapsed }
+        Run { outcomes: self.nodes.into_iter().map(outcome).collect(), usage, hops, elapsed, interrupted }
     }
 
     /// The next parties to run, after moving the clock on if none is ready.
@@ -226,7 +235,7 @@ impl<'a, O: Send> Network<'a, O> {
     fn deliver(&mut self, to: usize, hops: usize, envelope: Envelope) {
         let node = &mut self.nodes[to];
         node.usage.received += envelope.bytes.len() as u64;
-        if !matches!(node.life, Life::Ended(_)) {
+        if matches!(node.life, Life::Unborn(_) | Life::Running(_)) {
             node.hops = node.hops.max(hops);
             node.inbox.push(envelope);
             self.ready.insert((node.group, to));

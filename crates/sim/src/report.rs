@@ -27,6 +27,9 @@ pub struct Report {
     pub bytes: Traffic,
     /// The CPU time.
     pub cpu_s: Cpu,
+    /// What was real, if the run was sampled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampled: Option<crate::committee::Sample>,
 }
 
 /// Seconds of CPU time inside the parties' own calls, on all threads, key agreement included.

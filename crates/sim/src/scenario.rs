@@ -35,6 +35,8 @@ pub struct Scenario {
     pub cheaters: Vec<usize>,
     /// The randomness of a beacon round; without it, the simulator draws some in its place.
     pub beacon: Option<Digest>,
+    /// Runs only the committees on one path from a leaf to the root, with stand-ins for the rest.
+    pub sampled: bool,
     /// Repeats a run exactly, by deriving every secret from this number.
     pub repeat: Option<u64>,
 }
@@ -42,8 +44,8 @@ pub struct Scenario {
 impl Scenario {
     /// The rule with its default options, and no faults.
     pub fn new(rule: Rule) -> Self {
-        let (options, engine, drop, cheat, cheaters, beacon, repeat) = Default::default();
-        Self { rule, options, engine, drop, cheat, cheaters, beacon, repeat }
+        let (options, engine, drop, cheat, cheaters, beacon, sampled, repeat) = Default::default();
+        Self { rule, options, engine, drop, cheat, cheaters, beacon, sampled, repeat }
     }
 
     /// The options, with what a simulator knows better than a party: the largest weight.
@@ -68,6 +70,12 @@ impl Scenario {
         }
         if self.engine != Engine::Batched && self.rule.has_server() {
             return Err(InputError::NotForRule { option: "engine", rule: self.rule });
+        }
+        if self.sampled && self.rule.has_server() {
+            return Err(InputError::NotForRule { option: "sampled", rule: self.rule });
+        }
+        if self.sampled && (self.engine != Engine::Batched || self.cheat.is_some() || !self.drop.is_empty()) {
+            return Err(InputError::setting("sampled", "run", "it takes the batched engine, and no faults"));
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hushsum::committee::Alternatives;
 use hushsum::{Cost, DType, InputError, Layout, Plan, Rule};
 use hushsum_sim::Engine;
 use serde::Serialize;
@@ -67,6 +68,9 @@ struct Report {
     /// The size of one update in the clear.
     update_bytes: u128,
     link: Link,
+    /// Committee rules: the busiest party's bytes without the tree.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    alternatives: Option<Alternatives>,
 }
 
 /// The time that the busiest party's messages take, without computation.
@@ -103,6 +107,7 @@ impl Report {
             rule,
             parties,
             dim: layout.values(),
+            alternatives: if let Plan::Committee(plan) = &plan { Some(plan.alternatives()) } else { None },
             plan,
             guarantees,
             cost,
@@ -117,7 +122,12 @@ impl Report {
         let guarantees: Vec<_> = self.guarantees.iter().map(|sentence| ("-", sentence.clone())).collect();
         text::section(out, "Guarantees", &guarantees)?;
         writeln!(out)?;
-        text::section(out, "Predicted cost, without faults", &self.cost_rows())
+        text::section(out, "Predicted cost, without faults", &self.cost_rows())?;
+        let Some(Alternatives { all_to_all, one_committee }) = self.alternatives else { return Ok(()) };
+        let rows =
+            [("All to all", text::bytes(all_to_all)), ("One committee for all", text::bytes(one_committee))];
+        writeln!(out)?;
+        text::section(out, "The busiest party's traffic in other topologies, by the same model", &rows)
     }
 
     fn cost_rows(&self) -> Vec<(&str, String)> {

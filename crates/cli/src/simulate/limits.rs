@@ -12,27 +12,24 @@ const MAX_TRAFFIC: u128 = 10_000_000_000_000;
 /// About what a party keeps for each of its peers, in keys and small messages.
 const PEER_BYTES: u128 = 512;
 
-pub fn check(plan: &Plan, parties: usize, layout: &Layout) -> Result<(), Error> {
-    match plan.cost().bytes.total {
-        needed if needed > MAX_TRAFFIC => Err(Error::Traffic { needed, limit: MAX_TRAFFIC }),
-        _ => Ok(memory::check("this simulation", peak_memory(plan, parties as u128, layout))?),
-    }
-}
-
-/// An estimate that errs on the low side, so that no run is refused that would have fitted.
-fn peak_memory(plan: &Plan, parties: u128, layout: &Layout) -> u128 {
-    match plan {
-        Plan::Sum(sum) => {
-            // Every party holds an input, and the server an upload and a total.
-            let uploads = 2 * plan.cost().bytes.party_max;
-            parties * (layout.bytes() + sum.neighbours() as u128 * PEER_BYTES) + uploads + layout.bytes()
+pub fn check(plan: &Plan, parties: usize, layout: &Layout, sampled: bool) -> Result<(), Error> {
+    let (bytes, parties) = (plan.cost().bytes, parties as u128);
+    // The memory errs on the low side, so that no run is refused that would have fitted.
+    let (traffic, memory) = match plan {
+        // Every party holds an input, and the server an upload and a total.
+        Plan::Sum(sum) => (bytes.total, parties * (layout.bytes() + sum.neighbours() as u128 * PEER_BYTES) + 2 * bytes.party_max + layout.bytes()),
+        Plan::Committee(plan) => {
+            let tree = plan.tree();
+            let (members, levels) = (tree.members(0)[0] as u128, 0..tree.levels.len());
+            let real = if sampled { members * levels.len() as u128 } else { parties };
+            // Base committees deal one after another, and those above all at once.
+            let dealing = |level: usize| tree.members(level)[0] * if sampled || level == 0 { 1 } else { tree.levels[level] };
+            let dealings: u128 = levels.map(|level| dealing(level) as u128 * plan.held_bytes(level) as u128).sum();
+            (bytes.total.min(real * bytes.party_max), (parties + real) * layout.bytes() + real * members * PEER_BYTES + dealings)
         }
-        Plan::Committee(committee) => {
-            // Every party holds an input and a result, and one base committee deals at a time.
-            let tree = committee.tree();
-            let dealings = plan.cost().bytes.total
-                / (committee.passes().max(1) * tree.levels.iter().sum::<usize>()) as u128;
-            parties * (2 * layout.bytes() + tree.members(0)[0] as u128 * PEER_BYTES) + dealings
-        }
+    };
+    if traffic > MAX_TRAFFIC {
+        return Err(Error::Traffic { needed: traffic, limit: MAX_TRAFFIC });
     }
+    Ok(memory::check("this simulation", memory)?)
 }

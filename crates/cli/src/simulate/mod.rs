@@ -57,6 +57,11 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     beacon: Option<PathBuf>,
 
+    /// Committee rules: run only the committees on one path from a leaf to the root, and let stand-ins
+    /// count for the rest in the clear; for networks too large for one machine
+    #[arg(long)]
+    sampled: bool,
+
     /// Print the report as JSON, and nothing else, on standard output
     #[arg(long)]
     json: bool,
@@ -126,7 +131,12 @@ impl Args {
         for base in base {
             layout.check(&base.layout()).map_err(|error| InputError::Base(error.into()))?;
         }
-        limits::check(&Plan::new(scenario.rule, parties, &layout, &scenario.options)?, parties, &layout)?;
+        limits::check(
+            &Plan::new(scenario.rule, parties, &layout, &scenario.options)?,
+            parties,
+            &layout,
+            self.sampled,
+        )?;
         let output = self.output.as_ref().map(|path| Output::new(path, &layout, &opened)).transpose()?;
 
         let mut updates = files::read_all(&opened)?;
@@ -153,6 +163,7 @@ impl Args {
         Scenario {
             options: self.settings.options(),
             engine: self.engine,
+            sampled: self.sampled,
             drop: self.faults.drop.clone(),
             cheat: self.faults.cheat.clone(),
             cheaters: self.faults.cheaters.clone(),

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use hushsum_sim::Report;
+use hushsum_sim::committee::Sample;
 
 use super::Args;
 use crate::text::{self, seconds};
@@ -19,8 +20,17 @@ pub fn print(out: &mut dyn Write, report: &Report, args: &Args) -> io::Result<()
         ("Traffic", text::traffic(&report.bytes)),
         ("CPU", cpu(report)),
     ];
+    rows.extend(report.sampled.map(|sample| ("Sampled", sampled(sample))));
     rows.extend(args.output.iter().map(|path| ("Output", path.display().to_string())));
     text::section(out, &text::title(report.rule, report.parties, report.dim), &rows)
+}
+
+fn sampled(sample: Sample) -> String {
+    let Sample { real_committees, stand_in_committees, counted_in_the_clear, measured } = sample;
+    format!(
+        "{real_committees} committees ran the protocol. Stand-ins played {stand_in_committees} more, and counted \
+         {counted_in_the_clear} inputs in the clear. Traffic and CPU are those of the {measured} parties with real seats only"
+    )
 }
 
 fn included(report: &Report) -> String {

@@ -67,25 +67,46 @@ impl Plan {
         FRAME + complaints.chain([4 * tally.rows() + Claim::LEN, tally.verdict_len() * 2]).max().unwrap_or(0)
     }
 
-    /// What the planner minimises: the busiest party's bytes, with a nudge against long transforms.
+    /// The bytes of the dealings that a member of this level holds at once, at most.
+    pub fn held_bytes(&self, level: usize) -> usize {
+        let (schedule, members) = (self.schedule(), self.tree.members(level)[1]);
+        let shape = schedule.first().and_then(|_| {
+            self.dealing(level, members, &self.tally(schedule.active(0, 0)), schedule.steps(0))
+        });
+        shape
+            .map_or(0, |shape| dealings(shape, members as f64, self.tree.tolerated, self.tree.slots) as usize)
+    }
+
+    /// What the planner minimises: the busiest party's bytes, with a nudge against long transforms. A level
+    /// adds two rounds to each step, and must save 3% of the bytes to be worth that.
     pub(super) fn effort(&self) -> f64 {
         let size = self.tree.domain_size();
         let rows = self.sum_over_passes(|tally, _| tally.bit_rows() as f64);
-        self.busiest() + rows * (size * size.ilog2() as usize) as f64 / 32.0
+        (self.busiest() + rows * (size * size.ilog2() as usize) as f64 / 32.0)
+            * 1.03f64.powi(self.tree.levels.len() as i32)
     }
 
-    /// Bytes at a party that sits in a largest base committee and in the costliest committee above.
+    /// The level of the busiest party's highest seat.
+    pub fn busiest_level(&self) -> usize {
+        self.busiest_by_level().enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(level, _)| level)
+    }
+
     fn busiest(&self) -> f64 {
-        let both_ways = |level: usize| {
+        self.busiest_by_level().fold(0.0, f64::max)
+    }
+
+    /// For each level, the bytes at a party that sits in its costliest committee, and in a largest base one.
+    fn busiest_by_level(&self) -> impl Iterator<Item = f64> {
+        let both_ways = move |level: usize| {
             let Flow { sent, received } =
                 self.seat(level, self.tree.members(level)[1] as f64, self.children(level, true));
             (sent + received, self.contacts(level, true))
         };
         let (base, base_contacts) = both_ways(0);
-        let with = |(upper, contacts)| {
+        let upper = std::iter::once((0.0, 0.0)).chain((1..self.tree.levels.len()).map(both_ways));
+        upper.map(move |(upper, contacts)| {
             base + upper + 2.0 * channel::HELLO_LEN as f64 * self.distinct(base_contacts + contacts)
-        };
-        (1..self.tree.levels.len()).map(both_ways).map(with).fold(with((0.0, 0.0)), f64::max)
+        })
     }
 
     fn typical_seat(&self, level: usize) -> Flow {

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::message::{Header, Kind, round};
 use super::seat::{Seat, Turn, pace};
-use super::{Aggregated, Context, Failure, Input, Job, Pass, Place, Search};
-use crate::crypto::{Digest, hash};
+use super::{Aggregated, Context, Failure, Input, Job, Pass, Place, Search, Verdict};
+use crate::crypto::Digest;
 use crate::{AggregationError, Envelope, Error, Identity, Machine, Rng, Time, wire};
 
 /// A message with its sender.
@@ -208,7 +208,7 @@ impl Member {
         let Some(verdicts) = state.seats.iter().map(Seat::finished).collect::<Option<Vec<_>>>() else {
             return Ok(false);
         };
-        state.history = hash("history", &(state.history, blake3::hash(verdicts[0]).as_bytes()));
+        state.history = Verdict::extend(&state.history, verdicts[0]);
         let verdict = turn.tally.decode(verdicts[0]);
         state.excluded = verdict.excluded;
         state.search.advance(turn.job.task(), turn.pass, &verdict)?;

@@ -88,14 +88,18 @@ impl Header {
         body.release()
     }
 
+    /// A message's header.
+    pub fn peek(message: &[u8]) -> Option<Self> {
+        let [committee, pass, code]: [u32; 3] = bytemuck::cast(*message.last_chunk::<{ Self::LEN }>()?);
+        Some(Self { committee: committee as usize, pass, kind: Kind::from_code(code) })
+    }
+
     /// Splits a message into its header and body.
     pub fn detach(message: Vec<u8>) -> Option<(Self, Wiped<u8>)> {
         let mut body = Wiped::from(message);
-        let [committee, pass, code] =
-            bytemuck::pod_read_unaligned::<[u32; 3]>(body.last_chunk::<{ Self::LEN }>()?);
-        let len = body.len() - Self::LEN;
+        let (header, len) = (Self::peek(&body)?, body.len() - Self::LEN);
         body.truncate(len);
-        Some((Self { committee: committee as usize, pass, kind: Kind::from_code(code) }, body))
+        Some((header, body))
     }
 }
 

@@ -1,8 +1,11 @@
 //! What a pass counts: from the dealers' bit rows, through the rows that are opened, to the verdict.
 
+use std::borrow::Cow;
+
 use hushsum_math::{F, Wiped, bits, pack, vector};
 
 use super::Keys;
+use crate::crypto::{Digest, hash};
 
 /// The arithmetic of one pass.
 #[derive(Debug, Clone, Copy)]
@@ -25,6 +28,13 @@ pub struct Verdict {
     pub excluded: usize,
     /// A search's bit for each coordinate, set for the upper half; or a mean's sums.
     pub words: Vec<u64>,
+}
+
+impl Verdict {
+    /// The hash of all verdicts so far, after one more encoded verdict.
+    pub fn extend(history: &Digest, encoded: &[u8]) -> Digest {
+        hash("history", &(history, blake3::hash(encoded).as_bytes()))
+    }
 }
 
 impl Tally {
@@ -93,19 +103,22 @@ impl Tally {
         rows
     }
 
+    /// Where secrets, listed slot by slot, lie after some hand-ups. Each one trades a secret's slot for its
+    /// row in the block, so two of them cancel.
+    pub fn handed_up<'a>(&self, secrets: &'a [F], times: usize) -> Cow<'a, [F]> {
+        if times.is_multiple_of(2) {
+            return secrets.into();
+        }
+        let runs: Vec<&[F]> = secrets.chunks(self.blocks()).collect();
+        (0..runs.len()).flat_map(|at| runs[at % self.slots * self.slots + at / self.slots]).copied().collect()
+    }
+
     /// Each coordinate's count, or sum of keys, from the opened secrets, slot by slot.
     fn totals<T: Copy + Default>(&self, opened: &[F], add: impl Fn(T, u32, usize) -> T) -> Vec<T> {
         let (rows, per_slot) = (self.rows(), self.plane_rows());
-        // Each hand-up trades the slot of a secret for its block's row.
-        let swapped = self.levels.is_multiple_of(2).then(|| {
-            let blocks: Vec<&[F]> = opened.chunks(self.blocks()).collect();
-            (0..blocks.len())
-                .flat_map(|at| blocks[at % self.slots * self.slots + at / self.slots])
-                .copied()
-                .collect::<Vec<F>>()
-        });
+        let opened = self.handed_up(opened, self.levels - 1);
         let mut totals = vec![T::default(); self.slots * per_slot];
-        let slots = totals.chunks_mut(per_slot).zip(swapped.as_deref().unwrap_or(opened).chunks(rows));
+        let slots = totals.chunks_mut(per_slot).zip(opened.chunks(rows));
         hushsum_math::simd::vectorized(
             #[inline(always)]
             || {

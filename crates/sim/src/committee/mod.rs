@@ -4,6 +4,8 @@ pub mod bracket;
 mod cheat;
 pub mod forge;
 mod puppet;
+pub(crate) mod sampled;
+mod stand_in;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use rayon::prelude::*;
 pub use cheat::{Cheat, Cheater, extreme};
 use puppet::Puppet;
 pub use puppet::{Letter, Scene, Script};
+pub use sampled::Sample;
 
 use crate::network::{Network, Usage, instant};
 use crate::{Finished, Stage};
@@ -111,31 +114,37 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
         })
         .into());
     }
-    let mut interrupted = false;
-    let mut run = network.run(&mut instant, &mut |done| {
-        interrupted = !progress(done);
-        !interrupted
-    });
-    if interrupted {
+    let mut run = network.run(&mut instant, progress);
+    if run.interrupted {
         return Err(AggregationError::Interrupted.into());
     }
 
     let outcome =
         |&party: &usize| run.outcomes[party].take().unwrap_or(Err(AggregationError::NoResult(party).into()));
     let results: Vec<Aggregated> = honest.iter().map(outcome).collect::<Result<_, _>>()?;
+    let honest: Vec<&Update> = honest.iter().map(|&party| &inputs.updates[party]).collect();
+    finish(&job, &honest, results, run.usage)
+}
+
+/// Checks that the honest parties' results are one and the same, and measures it against their inputs.
+fn finish(
+    job: &Job,
+    honest: &[&Update],
+    results: Vec<Aggregated>,
+    parties: Vec<Usage>,
+) -> Result<Finished, Error> {
     let value = results[0].value.clone();
     if results.iter().any(|result| result.value != value) {
         return Err(AggregationError::from(Failure::Diverged).into());
     }
     let excluded: BTreeSet<usize> =
         results.iter().flat_map(|result| result.excluded.iter().copied()).collect();
-    let honest_updates: Vec<&Update> = honest.iter().map(|&party| &inputs.updates[party]).collect();
     Ok(Finished {
-        max_error: bracket::distance(job.plan(), &honest_updates, inputs.base, &value),
+        max_error: bracket::distance(job.plan(), honest, job.session().base.as_ref(), &value),
         value,
         rounds: results.iter().map(|result| result.rounds).max().unwrap_or(0),
-        included: (0..inputs.updates.len()).filter(|party| !excluded.contains(party)).collect(),
-        parties: run.usage,
+        included: (0..job.plan().parties()).filter(|party| !excluded.contains(party)).collect(),
+        parties,
         server: Usage::default(),
     })
 }

@@ -68,6 +68,28 @@ fn the_predicted_bytes_are_within_two_percent_of_a_run() {
 }
 
 #[test]
+fn a_sampled_run_gives_the_full_runs_result_and_busiest_bytes() {
+    for (rule, dim, committees) in
+        [(Rule::Median, 1, 27), (Rule::Median, 200, 9), (Rule::BoundedMean, 30, 20), (Rule::Median, 9, 1)]
+    {
+        let options =
+            Options { committees: Some(committees), fanout: Some(3), bits: Some(4), ..ten_steps(2) };
+        let updates = generate(9 * committees, dim, 0);
+        let [full, sampled] = [false, true].map(|sampled| {
+            let scenario =
+                Scenario { options: options.clone(), sampled, repeat: Some(1), ..Scenario::new(rule) };
+            simulate(&scenario, Inputs::new(&updates)).unwrap()
+        });
+        assert_eq!((sampled.value, sampled.report.rounds), (full.value, full.report.rounds));
+        let [whole, part] = [full.report.bytes, sampled.report.bytes];
+        // A party whose seats lie on one path has a few peers less, which shows in committees this small.
+        assert!(whole.party_max.abs_diff(part.party_max) * 20 <= whole.party_max, "{whole:?} {part:?}");
+        assert_eq!(part.total < whole.total, committees > 1);
+        assert!(full.report.sampled.is_none() && sampled.report.sampled.is_some());
+    }
+}
+
+#[test]
 fn a_seed_that_can_be_ground_gets_larger_committees() {
     let [beacon, roster] = [Seed::Beacon, Seed::Roster]
         .map(|seed| plan(100_000, 1, &Options { seed, ..ten_steps(10_000) }).unwrap());
