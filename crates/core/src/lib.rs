@@ -1,4 +1,21 @@
 //! Train one model together without showing anyone your updates.
+//!
+//! - [`sum`]: a weighted sum or mean through an untrusted server, which survives dropouts.
+//! - [`committee`]: a median, quantile, sign vote or bounded mean with no server, which survives cheaters.
+//!
+//! Each party is a [`Machine`] with no I/O and no clock. [`Plan`] chooses the parameters of any [`Rule`],
+//! and [`plain()`] computes it in the clear:
+//!
+//! ```
+//! use hushsum::{Inputs, Options, Rule, Update, plain};
+//!
+//! let updates = [1.0f32, 2.0, 3.0, 4.0, 1e9].map(|value| Update::from(vec![value]));
+//! let median = plain(Rule::Median, Inputs::new(&updates), &Options::default())?;
+//! assert_eq!(median, Update::from(vec![3.0f32]));
+//! # Ok::<(), hushsum::Error>(())
+//! ```
+//!
+//! The code is unaudited.
 
 pub mod beacon;
 pub mod chance;

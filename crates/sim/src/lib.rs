@@ -16,6 +16,10 @@ pub use scenario::{Engine, Scenario, generate};
 
 use crate::network::Usage;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct ManualExamples;
+
 /// The result of a simulation.
 #[derive(Debug, Clone)]
 pub struct Simulated {
