@@ -7,7 +7,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::crypto::{Digest, hash};
-use crate::encoding::Frame;
 use crate::{InputError, Layout, PublicKey, Update};
 
 /// The version of the protocols and their messages. It is part of every session.
@@ -109,10 +108,6 @@ impl Session {
                 self.beacon.ok_or(InputError::Needs { option: "seed beacon", needs: "beacon" })
             }
         }
-    }
-
-    pub(crate) fn frame(&self, tensor: usize) -> Frame<'_> {
-        Frame::new(&self.layout, self.base.as_ref(), tensor)
     }
 }
 

@@ -2,19 +2,53 @@
 
 use std::sync::LazyLock;
 
-pub use fearless_simd::{Level, dispatch};
+pub use fearless_simd::Level;
+
+/// Compiles `$kernel` once for each of [`levels`], and runs the copy for `$level`. The library's own macro
+/// would compile two more, for processors that are rare by now, and double the time of a build.
+macro_rules! dispatch {
+    ($level:expr, $simd:pat => $kernel:expr) => {{
+        macro_rules! run {
+            ($token:expr) => {{
+                let token = $token;
+                let $simd = token;
+                fearless_simd::Simd::vectorize(
+                    token,
+                    #[inline(always)]
+                    || $kernel,
+                )
+            }};
+        }
+        match $level {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Level::Avx512(token) => run!(token),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Level::Avx2(token) => run!(token),
+            _ => run!($crate::simd::baseline()),
+        }
+    }};
+}
+pub(crate) use dispatch;
+
+/// What every processor of the architecture has: SSE2, NEON, or plain scalar code.
+#[inline(always)]
+pub(crate) fn baseline() -> impl fearless_simd::Simd {
+    #[cfg(target_arch = "x86_64")]
+    return Level::baseline().as_sse2().expect("x86-64 has SSE2");
+    #[cfg(target_arch = "aarch64")]
+    return Level::baseline().as_neon().expect("AArch64 has NEON");
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    fearless_simd::Fallback::new()
+}
 
 /// The instruction sets that this processor runs, by name, best first.
 pub fn levels() -> Vec<(&'static str, Level)> {
-    let best = Level::new();
     let found = [
-        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-        best.as_avx512().map(|token| ("avx512", Level::Avx512(token))),
-        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-        best.as_avx2().map(|token| ("avx2", Level::Avx2(token))),
-        #[cfg(target_arch = "aarch64")]
-        best.as_neon().map(|token| ("neon", Level::Neon(token))),
-        Some(("portable", Level::fallback())),
+        #[cfg(target_arch = "x86_64")]
+        Level::new().as_avx512().map(|token| ("avx512", Level::Avx512(token))),
+        #[cfg(target_arch = "x86_64")]
+        Level::new().as_avx2().map(|token| ("avx2", Level::Avx2(token))),
+        Some((if cfg!(target_arch = "aarch64") { "neon" } else { "portable" }, Level::baseline())),
     ];
     found.into_iter().flatten().collect()
 }

@@ -17,15 +17,26 @@ pub fn check(plan: &Plan, parties: usize, layout: &Layout, sampled: bool) -> Res
     // The memory errs on the low side, so that no run is refused that would have fitted.
     let (traffic, memory) = match plan {
         // Every party holds an input, and the server an upload and a total.
-        Plan::Sum(sum) => (bytes.total, parties * (layout.bytes() + sum.neighbours() as u128 * PEER_BYTES) + 2 * bytes.party_max + layout.bytes()),
+        Plan::Sum(sum) => (
+            bytes.total,
+            parties * (layout.bytes() + sum.neighbours() as u128 * PEER_BYTES)
+                + 2 * bytes.party_max
+                + layout.bytes(),
+        ),
         Plan::Committee(plan) => {
             let tree = plan.tree();
             let (members, levels) = (tree.members(0)[0] as u128, 0..tree.levels.len());
             let real = if sampled { members * levels.len() as u128 } else { parties };
             // Base committees deal one after another, and those above all at once.
-            let dealing = |level: usize| tree.members(level)[0] * if sampled || level == 0 { 1 } else { tree.levels[level] };
-            let dealings: u128 = levels.map(|level| dealing(level) as u128 * plan.held_bytes(level) as u128).sum();
-            (bytes.total.min(real * bytes.party_max), (parties + real) * layout.bytes() + real * members * PEER_BYTES + dealings)
+            let dealing = |level: usize| {
+                tree.members(level)[0] * if sampled || level == 0 { 1 } else { tree.levels[level] }
+            };
+            let dealings: u128 =
+                levels.map(|level| dealing(level) as u128 * plan.held_bytes(level) as u128).sum();
+            (
+                bytes.total.min(real * bytes.party_max),
+                (parties + real) * layout.bytes() + real * members * PEER_BYTES + dealings,
+            )
         }
     };
     if traffic > MAX_TRAFFIC {

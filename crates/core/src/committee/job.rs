@@ -23,7 +23,7 @@ pub struct Job {
 
 impl Job {
     /// Seats the parties. The plan must have been made for this session's roster and layout.
-    pub fn new(session: Session, plan: Plan) -> Result<Arc<Self>, InputError> {
+    pub fn new(plan: Plan, session: Session) -> Result<Arc<Self>, InputError> {
         let parties = session.roster.keys().len();
         if parties != plan.parties() {
             return Err(InputError::setting("parties", plan.parties(), format!("the roster has {parties}")));

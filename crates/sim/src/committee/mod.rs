@@ -93,7 +93,7 @@ pub(crate) fn check_inputs(job: &Job, updates: &[Update]) -> Result<(), InputErr
 pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
     let (cheat, cheaters) = (stage.scenario.cheat::<Cheat>()?, cheaters(&stage, &plan));
     let Stage { scenario, inputs, session, identities, mut rng, progress } = stage;
-    let job = Job::new(session, plan)?;
+    let job = Job::new(plan, session)?;
     check_inputs(&job, inputs.updates)?;
 
     let (mut network, mut honest) = (Network::default(), Vec::new());

@@ -125,7 +125,7 @@ fn leaf(job: &Job) -> usize {
 
 pub(crate) fn run(plan: Plan, stage: Stage) -> Result<(Finished, Sample), Error> {
     let Stage { inputs, session, identities, mut rng, progress, .. } = stage;
-    let job = Job::new(session, plan)?;
+    let job = Job::new(plan, session)?;
     super::check_inputs(&job, inputs.updates)?;
     let path: Vec<usize> = ancestry(&job, leaf(&job)).collect();
     let children = path.iter().flat_map(|&committee| job.committee(committee).children.clone());

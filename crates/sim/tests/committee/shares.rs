@@ -183,7 +183,7 @@ fn a_cheater_cannot_drag_a_mean_out_of_its_dtype() {
     let options = Options { range: Some(100.0), ..Options::default() };
     let plan = hushsum::committee::Plan::new(Rule::BoundedMean, 4, &layout, &options).unwrap();
     let session = hushsum::Session { layout, ..stage.job.session().clone() };
-    let stage = Stage { job: hushsum::committee::Job::new(session, plan).unwrap(), updates, ..stage };
+    let stage = Stage { job: hushsum::committee::Job::new(plan, session).unwrap(), updates, ..stage };
     // Zero bits stand for the bottom of the range.
     let (run, _) = attack(&stage, |_, scene, letters| match (scene.me, scene.kind) {
         (0, Kind::Round(DEAL)) => {

@@ -39,7 +39,7 @@ impl Stage {
         );
         let plan = Plan::new(rule, parties, &layout, options).unwrap();
         Self {
-            job: Job::new(Session::new(format!("test {seed}"), roster, layout), plan).unwrap(),
+            job: Job::new(plan, Session::new(format!("test {seed}"), roster, layout)).unwrap(),
             updates,
             seed,
         }
