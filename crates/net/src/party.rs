@@ -102,7 +102,7 @@ impl Party {
                 Err(InputError::NotForRule { option: "weight", rule: self.federation().rule() }.into())
             }
             Plan::Committee(plan) => {
-                self.committees(committee::Job::new(session, plan)?, update, ledger, watch)
+                self.committees(committee::Job::new(plan, session)?, update, ledger, watch)
             }
         }
     }
