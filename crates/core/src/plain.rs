@@ -27,6 +27,12 @@ impl<'a> Inputs<'a> {
 
     /// Checks that the inputs fit each other, and plans their aggregation.
     pub fn plan(&self, rule: Rule, options: &Options) -> Result<(Plan, Layout), InputError> {
+        let layout = self.layout(rule)?;
+        Ok((Plan::new(rule, self.updates.len(), &layout, options)?, layout))
+    }
+
+    /// Checks that the inputs fit each other and the rule, and gives their common layout.
+    pub fn layout(&self, rule: Rule) -> Result<Layout, InputError> {
         let parties = self.updates.len();
         let layout = Layout::common(self.updates.iter().map(Update::layout))?;
         check_base(&layout, self.base)?;
@@ -36,7 +42,7 @@ impl<'a> Inputs<'a> {
                 let expected = format!("give one weight for each of the {parties} parties");
                 Err(InputError::setting("weights", format!("with {} weights", weights.len()), expected))
             }
-            _ => Ok((Plan::new(rule, parties, &layout, options)?, layout)),
+            _ => Ok(layout),
         }
     }
 }

@@ -3,7 +3,9 @@
 //! The parties are the state machines that a deployment runs, and they exchange encoded, encrypted
 //! messages. A cheat wraps an honest party from outside.
 
+pub mod bgw;
 pub mod committee;
+mod engine;
 pub mod network;
 mod report;
 mod scenario;
@@ -11,8 +13,9 @@ pub mod sum;
 
 use hushsum::{Error, Identity, Inputs, Plan, Rng, Roster, Session, Update};
 
+pub use engine::Engine;
 pub use report::{Cpu, Report};
-pub use scenario::{Engine, Scenario, generate};
+pub use scenario::{Scenario, generate};
 
 use crate::network::Usage;
 
@@ -40,8 +43,9 @@ pub fn simulate_with_progress(
     inputs: Inputs,
     progress: &mut dyn FnMut(f64) -> bool,
 ) -> Result<Simulated, Error> {
-    let (plan, layout) = inputs.plan(scenario.rule, &scenario.options_for(inputs))?;
+    let (rule, engine, layout) = (scenario.rule, scenario.engine, inputs.layout(scenario.rule)?);
     let (parties, dim) = (inputs.updates.len(), layout.values());
+    let plan = engine.plan_run(rule, parties, &layout, &scenario.options_for(inputs))?;
     scenario.check(parties)?;
 
     let mut rng = scenario.repeat.map_or_else(Rng::system, Rng::insecure_from_seed);
@@ -63,21 +67,11 @@ pub fn simulate_with_progress(
             sampled = Some(sample);
             finished
         }
+        Plan::Committee(plan) if engine == Engine::Bgw => bgw::run(plan, stage)?,
         Plan::Committee(plan) => committee::run(plan, stage)?,
     };
     let (bytes, cpu_s) = report::totals(&usage, server);
-    let report = Report {
-        rule: scenario.rule,
-        parties,
-        dim,
-        plan,
-        rounds,
-        included,
-        max_error,
-        bytes,
-        cpu_s,
-        sampled,
-    };
+    let report = Report { rule, parties, dim, plan, rounds, included, max_error, bytes, cpu_s, sampled };
     Ok(Simulated { value, report })
 }
 

@@ -38,6 +38,14 @@ pub struct Usage {
     pub cpu: Duration,
 }
 
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.sent += more.sent;
+        self.received += more.received;
+        self.cpu += more.cpu;
+    }
+}
+
 /// How a run ended.
 #[derive(Debug)]
 pub struct Run<O> {
@@ -183,13 +191,6 @@ impl<'a, O: Send> Network<'a, O> {
     }
 
     fn step(&mut self, batch: &[usize]) {
-        /// A pool of one thread for each core. A party's parallel loops stay on the thread that runs
-        /// it, so that thread's clock measures the party alone.
-        static CORES: LazyLock<Vec<rayon::ThreadPool>> = LazyLock::new(|| {
-            let core =
-                |_| rayon::ThreadPoolBuilder::new().num_threads(1).build().expect("threads can be started");
-            (0..rayon::current_num_threads()).map(core).collect()
-        });
         let now = self.now;
         if let [party] = *batch {
             let (node, clock) = (&mut self.nodes[party], ProcessTime::now());
@@ -243,8 +244,15 @@ impl<'a, O: Send> Network<'a, O> {
     }
 }
 
+/// A pool of one thread for each core. A party's parallel loops stay on the thread that runs
+/// it, so that thread's clock measures the party alone.
+pub(crate) static CORES: LazyLock<Vec<rayon::ThreadPool>> = LazyLock::new(|| {
+    let core = |_| rayon::ThreadPoolBuilder::new().num_threads(1).build().expect("threads can be started");
+    (0..rayon::current_num_threads()).map(core).collect()
+});
+
 /// Runs `work` on every pool at once, and waits for all of them.
-fn on_each(pools: &[rayon::ThreadPool], work: &(dyn Fn() + Sync)) {
+pub(crate) fn on_each(pools: &[rayon::ThreadPool], work: &(dyn Fn() + Sync)) {
     if let Some((pool, rest)) = pools.split_first() {
         pool.in_place_scope(|scope| {
             scope.spawn(|_| work());

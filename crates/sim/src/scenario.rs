@@ -5,18 +5,9 @@ use std::str::FromStr;
 use hushsum::crypto::Digest;
 use hushsum::{InputError, Inputs, Options, Rng, Rule, Update};
 use rayon::prelude::*;
-use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+use strum::VariantArray;
 
-/// The way in which committees count.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Engine {
-    /// Packed sharing with one proof for all bits: the protocol that deployments run.
-    #[default]
-    Batched,
-    /// One BGW sharing for each bit, as in the Giskard paper.
-    Bgw,
-}
+use crate::Engine;
 
 /// A rule, its options, and the faults to stage.
 #[derive(Debug, Clone)]
@@ -67,9 +58,6 @@ impl Scenario {
         }
         if self.cheat.is_none() && !self.cheaters.is_empty() {
             return Err(InputError::Needs { option: "cheaters", needs: "cheat" });
-        }
-        if self.engine != Engine::Batched && self.rule.has_server() {
-            return Err(InputError::NotForRule { option: "engine", rule: self.rule });
         }
         if self.sampled && self.rule.has_server() {
             return Err(InputError::NotForRule { option: "sampled", rule: self.rule });

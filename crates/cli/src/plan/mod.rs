@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hushsum::committee::Alternatives;
-use hushsum::{Cost, DType, InputError, Layout, Plan, Rule};
+use hushsum::{Cost, DType, Layout, Plan, Rule};
 use hushsum_sim::Engine;
 use serde::Serialize;
 
@@ -89,15 +89,12 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
 impl Report {
     fn new(args: &Args) -> Result<Self, Error> {
         let (rule, parties) = (args.rule.rule, args.parties);
-        if args.engine != Engine::Batched {
-            return Err(InputError::setting("engine", args.engine, "only batched can be planned").into());
-        }
         let layout = match &args.like {
             Some(path) => TensorFile::open(path)?.layout(),
             None => Layout::flat(DType::Float32, args.dim.expect("required without --like")),
         };
-        let plan = Plan::new(rule, parties, &layout, &args.settings.options())?;
-        let (guarantees, cost) = (plan.guarantees(), plan.cost());
+        let plan = args.engine.plan(rule, parties, &layout, &args.settings.options())?;
+        let (guarantees, cost) = (args.engine.guarantees(&plan), args.engine.cost(&plan));
         let link = Link {
             bits_per_s: args.bandwidth,
             latency_s: args.latency.as_secs_f64(),
@@ -107,7 +104,7 @@ impl Report {
             rule,
             parties,
             dim: layout.values(),
-            alternatives: if let Plan::Committee(plan) = &plan { Some(plan.alternatives()) } else { None },
+            alternatives: args.engine.alternatives(&plan),
             plan,
             guarantees,
             cost,

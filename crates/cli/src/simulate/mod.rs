@@ -6,7 +6,7 @@ mod summary;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use hushsum::{DType, InputError, Inputs, Layout, Plan};
+use hushsum::{DType, InputError, Inputs, Layout};
 use hushsum_sim::{Engine, Scenario, Simulated, committee, sum};
 use strum::{EnumMessage, VariantArray};
 
@@ -131,12 +131,8 @@ impl Args {
         for base in base {
             layout.check(&base.layout()).map_err(|error| InputError::Base(error.into()))?;
         }
-        limits::check(
-            &Plan::new(scenario.rule, parties, &layout, &scenario.options)?,
-            parties,
-            &layout,
-            self.sampled,
-        )?;
+        let plan = self.engine.plan_run(scenario.rule, parties, &layout, &scenario.options)?;
+        limits::check(&plan, parties, &layout, self.sampled)?;
         let output = self.output.as_ref().map(|path| Output::new(path, &layout, &opened)).transpose()?;
 
         let mut updates = files::read_all(&opened)?;

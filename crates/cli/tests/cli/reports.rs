@@ -115,3 +115,28 @@ fn a_closed_pipe_is_no_error() {
     }
     assert_eq!(lab.listing(), ["out.npy"]);
 }
+
+#[test]
+fn the_bgw_engine_has_its_own_plan_and_limits() {
+    let lab = Lab::new();
+    let job = "median --parties 9 --dim 20 --bits 4 --range 1";
+    let [plan, run] = ["plan", "simulate"].map(|verb| lab.report(&format!("{verb} {job} --engine bgw")));
+    for key in ["plan", "rounds", "bytes"] {
+        assert_eq!(plan[key], run[key], "{key}");
+    }
+    assert_ne!(plan["guarantees"], lab.report(&format!("plan {job}"))["guarantees"]);
+    lab.refuses("simulate median --parties 100 --dim 1e6 --engine bgw", &["--engine bgw", "finish"]);
+}
+
+#[test]
+fn a_verified_beacon_round_seats_the_parties() {
+    let lab = Lab::new();
+    let signature =
+        "b75c69d0b72a5d906e854e808ba7e2accb1542ac355ae486d591aa9d43765482e26cd02df835d3546d23c4b13e0dfc92";
+    for (name, round) in [("true.json", 123), ("false.json", 124)] {
+        lab.write(name, json!({"round": round, "signature": signature}).to_string());
+    }
+    let job = "simulate sign --parties 20 --dim 3 --faulty 1 --committees 2 --beacon";
+    assert_eq!(lab.report(&format!("{job} true.json"))["plan"]["seed"], "beacon");
+    lab.refuses(&format!("{job} false.json"), &["false.json", "signature"]);
+}

@@ -115,6 +115,11 @@ impl Plan {
         self.on_exit
     }
 
+    /// The kind of seed that the committees are sized for.
+    pub fn seed(&self) -> Seed {
+        self.seed
+    }
+
     /// The sizes of the committees.
     pub fn tree(&self) -> &TreeShape {
         &self.tree

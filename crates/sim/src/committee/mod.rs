@@ -127,7 +127,7 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
 }
 
 /// Checks that the honest parties' results are one and the same, and measures it against their inputs.
-fn finish(
+pub(crate) fn finish(
     job: &Job,
     honest: &[&Update],
     results: Vec<Aggregated>,

@@ -1,0 +1,135 @@
+//! Verifiable sharing with a bivariate polynomial `S`: the paper's VSS-Share.
+//!
+//! Member `i` gets the *pair* `f(x) = S(x, i)` and `g(y) = S(i, y)`, and its share is `f(0)`. A pair is
+//! held as its values at the first `t + 1` points, and each value as those of all the `f`, then of all
+//! the `g`, since every secret has a polynomial of its own.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use hushsum::crypto::Secret;
+use hushsum_math::{Code, F, Wiped, vector};
+
+use super::cheat::Kind;
+use super::net::{Heard, Net, Room};
+
+/// Each seat's shares of the secrets, unless the committee rejects the dealer.
+pub fn share(net: &mut Net, dealer: usize, secrets: &[F], room: &Room) -> Option<Vec<Wiped<F>>> {
+    let (len, seed) = (secrets.len(), net.secret());
+    let dealt = Seats::new(room, net.at(dealer, || deal(&room.code, secrets, &seed)));
+    let heard = net.post(Kind::Pair, &[dealer], room, |_, seat| dealt.of(seat));
+    let pairs: Vec<Heard> = heard.into_iter().flatten().collect();
+
+    // A missing pair counts as zero here, and its holder accuses itself.
+    let values = net.each(room, |seat| evaluate(room, pairs[seat].as_deref().unwrap_or(&[]), len));
+    let heard = net.post(Kind::Cross, room.members, room, |from, to| values[from].of(to));
+    let accused = net.each(room, |seat| {
+        let fits = |other: usize| {
+            heard[seat][other].as_ref().is_some_and(|theirs| cross(values[seat].of(other), theirs))
+        };
+        let is_suspect = |&other: &usize| !fits(other) || other == seat && pairs[seat].is_none();
+        (0..room.members.len()).filter(is_suspect).collect::<Vec<_>>()
+    });
+
+    net.rounds += 1;
+    let mut complaints = Complaints::new();
+    for (seat, accused) in accused.into_iter().enumerate() {
+        for other in accused {
+            let heard = net.broadcast(Kind::Complaint, room.members[seat], room, values[seat].of(other));
+            complaints.extend(heard.map(|values| ((seat, other), values)));
+        }
+    }
+    let revealed = if complaints.is_empty() {
+        BTreeMap::new()
+    } else {
+        settle(net, dealer, &dealt, room, &values, &complaints)?
+    };
+    Some(net.each(room, |seat| match revealed.get(&seat).or(pairs[seat].as_ref()) {
+        Some(pair) => pair[..len].to_vec().into(),
+        None => Wiped::zeros(len),
+    }))
+}
+
+/// An accuser's values at the point of the accused, by the seats of both.
+type Complaints<'m> = BTreeMap<(usize, usize), Cow<'m, [F]>>;
+
+/// The pairs that the dealer reveals in answer to the complaints, if all but `t` members consent.
+fn settle<'m>(
+    net: &mut Net,
+    dealer: usize,
+    dealt: &'m Seats,
+    room: &Room,
+    values: &[Seats],
+    complaints: &Complaints,
+) -> Option<BTreeMap<usize, Cow<'m, [F]>>> {
+    let width = values[0].width;
+    let value = |pair: &[F], seat: usize| room.code.encode(pair, width, [seat]);
+    let mistaken: BTreeSet<usize> = net.at(dealer, || {
+        let wrong = complaints.iter().filter(|&(&(accuser, accused), claimed)| {
+            accuser == accused || !vector::equal(claimed, &value(dealt.of(accuser), accused))
+        });
+        wrong.map(|(&(accuser, _), _)| accuser).collect()
+    });
+    let reveal = |seat| Some((seat, net.broadcast(Kind::Reveal, dealer, room, dealt.of(seat))?));
+    let revealed: BTreeMap<_, _> = mistaken.into_iter().filter_map(reveal).collect();
+
+    let satisfied = net.each(room, |seat| {
+        // Of two members whose public values clash, one has the wrong ones.
+        let answered = complaints.iter().all(|(&(accuser, accused), claimed)| {
+            let clash = accuser == accused
+                || complaints.get(&(accused, accuser)).is_some_and(|theirs| !cross(claimed, theirs));
+            !clash || revealed.contains_key(&accuser) || revealed.contains_key(&accused)
+        });
+        let fit_mine =
+            revealed.iter().all(|(&other, pair)| cross(values[seat].of(other), &value(pair, seat)));
+        answered && fit_mine && !revealed.contains_key(&seat)
+    });
+    let consents = (room.members.iter().zip(satisfied))
+        .filter(|&(&member, satisfied)| {
+            satisfied && net.broadcast(Kind::Consent, member, room, &[F::ONE]).is_some()
+        })
+        .count();
+    net.rounds += 2;
+    (consents + room.code.faulty >= room.members.len()).then_some(revealed)
+}
+
+/// Every member's pair, from random polynomials with `S(0, 0)` the secrets.
+fn deal(code: &Code, secrets: &[F], seed: &Secret) -> Wiped<F> {
+    let (side, len) = (code.dimension(), secrets.len());
+    let mut grid = vector::sample(&seed.keystream(), side * side * len);
+    grid[..len].copy_from_slice(secrets);
+    let at = |x: usize, y: usize| &grid[(x * side + y) * len..][..len];
+    let mut first_pairs = Wiped::with_capacity(2 * grid.len());
+    for (holder, point) in (0..side).flat_map(|holder| (0..side).map(move |point| (holder, point))) {
+        first_pairs.extend_from_slice(at(point, holder));
+        first_pairs.extend_from_slice(at(holder, point));
+    }
+    code.encode(&first_pairs, 2 * side * len, 0..code.members)
+}
+
+/// A pair's values at every member's point.
+fn evaluate(room: &Room, pair: &[F], len: usize) -> Seats {
+    Seats::new(room, room.code.encode(pair, 2 * len, 0..room.members.len()))
+}
+
+/// Whether two members' values at each other's points are the same two values of `S`.
+fn cross(mine: &[F], theirs: &[F]) -> bool {
+    let ((my_f, my_g), (their_f, their_g)) = (mine.split_at(mine.len() / 2), theirs.split_at(mine.len() / 2));
+    vector::equal(my_f, their_g) & vector::equal(my_g, their_f)
+}
+
+/// A vector that has an equal part for each seat.
+struct Seats {
+    elements: Wiped<F>,
+    width: usize,
+}
+
+impl Seats {
+    fn new(room: &Room, elements: Wiped<F>) -> Self {
+        Self { width: elements.len() / room.members.len(), elements }
+    }
+
+    fn of(&self, seat: usize) -> &[F] {
+        &self.elements[seat * self.width..][..self.width]
+    }
+}

@@ -1,0 +1,71 @@
+//! The choice between the two ways of counting, each with its own plans, costs and guarantees.
+
+use hushsum::committee::Alternatives;
+use hushsum::{Cost, InputError, Layout, Options, Plan, Rule};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+use crate::bgw;
+
+/// The way in which committees count.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Engine {
+    /// Packed sharing with one proof for all bits: the protocol that deployments run.
+    #[default]
+    Batched,
+    /// One BGW sharing for each bit, as in the Giskard paper.
+    Bgw,
+}
+
+impl Engine {
+    /// Chooses the parameters for this engine, or says what would fit if there are none.
+    pub fn plan(
+        self,
+        rule: Rule,
+        parties: usize,
+        layout: &Layout,
+        options: &Options,
+    ) -> Result<Plan, InputError> {
+        match self {
+            Self::Batched => Plan::new(rule, parties, layout, options),
+            Self::Bgw if rule.has_server() => Err(InputError::NotForRule { option: "engine", rule }),
+            Self::Bgw => bgw::plan(rule, parties, layout, options).map(Plan::Committee),
+        }
+    }
+
+    /// As [`plan`](Self::plan), but refuses a size that this engine cannot simulate.
+    pub fn plan_run(
+        self,
+        rule: Rule,
+        parties: usize,
+        layout: &Layout,
+        options: &Options,
+    ) -> Result<Plan, InputError> {
+        match (self, self.plan(rule, parties, layout, options)?) {
+            (Self::Bgw, Plan::Committee(plan)) => bgw::check_size(&plan).map(|()| Plan::Committee(plan)),
+            (_, plan) => Ok(plan),
+        }
+    }
+
+    /// What a run of this engine's plan costs, without faults.
+    pub fn cost(self, plan: &Plan) -> Cost {
+        match (self, plan) {
+            (Self::Bgw, Plan::Committee(plan)) => bgw::cost(plan),
+            _ => plan.cost(),
+        }
+    }
+
+    /// What a committee rule would cost on this engine without the tree.
+    pub fn alternatives(self, plan: &Plan) -> Option<Alternatives> {
+        let Plan::Committee(plan) = plan else { return None };
+        Some(if self == Self::Bgw { bgw::alternatives(plan) } else { plan.alternatives() })
+    }
+
+    /// What this engine's plan promises and what it reveals, in plain sentences.
+    pub fn guarantees(self, plan: &Plan) -> Vec<String> {
+        match (self, plan) {
+            (Self::Bgw, Plan::Committee(plan)) => bgw::guarantees(plan),
+            _ => plan.guarantees(),
+        }
+    }
+}
