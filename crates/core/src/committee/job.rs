@@ -35,6 +35,11 @@ impl Job {
                 "the plan was made for another layout",
             ));
         }
+        // Deadlines are large multiples of these, and must not overflow.
+        let longest = session.timeouts.round.max(session.timeouts.join);
+        if longest > Duration::from_secs(366 * 24 * 3600) {
+            return Err(InputError::setting("timeout", longest.as_secs(), "it must be at most a year"));
+        }
         let seed = if plan.tree.levels.len() > 1 { session.seed(plan.seed)? } else { Digest::default() };
         let (tree, domain) = (Tree::new(&plan.tree, &seed), Domain::new(plan.tree.domain_size()));
         // Floats that went through a logarithm or a long sum must not decide whether parties agree.

@@ -93,6 +93,7 @@ fn paths(cheat: Cheat, seed: u64) -> impl Iterator<Item = Path> {
         (Path::ThirdPhase, reached(AGREE + 10)),
         (
             Path::Corrected,
+            // Other cheats send columns that cannot be read at all.
             cheat == Cheat::WrongShares
                 && basis(&code, columns.clone()) != basis(&code, columns.into_iter().rev()),
         ),

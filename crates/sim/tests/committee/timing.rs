@@ -1,9 +1,10 @@
 //! A cheater cannot make honest members time each other out, while their messages keep to the bound.
 
+use hushsum::committee::Job;
 use hushsum::committee::message::Kind;
 use hushsum::committee::message::round::*;
 use hushsum::crypto::Digest;
-use hushsum::{Options, Rule};
+use hushsum::{Options, Rule, Session, Timeouts};
 use hushsum_sim::committee::{Letter, Role, Scene};
 use hushsum_sim::network::Transit;
 
@@ -52,9 +53,19 @@ fn a_party_may_join_late() {
     let stage = committee(1, 2);
     let timeouts = stage.job.session().timeouts;
     let mut link = |Transit { now, from, to, .. }: Transit| {
-        Some(timeouts.round + timeouts.join.saturating_sub(now) * u32::from(from == 3 || to == 3))
+        Some((timeouts.round + timeouts.join.saturating_sub(now)) * u32::from(from == 3 || to == 3))
     };
     assert_eq!(stage.verify(&stage.run(|_| Role::Honest, &mut link), &[]), NOBODY);
+}
+
+#[test]
+fn timeouts_that_would_overflow_the_clock_are_refused() {
+    let job = committee(1, 1).job;
+    let (usual, endless) = (job.session().timeouts, std::time::Duration::MAX);
+    for timeouts in [Timeouts { round: endless, ..usual }, Timeouts { join: endless, ..usual }] {
+        let error = Job::new(Session { timeouts, ..job.session().clone() }, job.plan().clone()).unwrap_err();
+        assert!(error.to_string().contains("at most a year"), "{error}");
+    }
 }
 
 /// While one hello is on its way, many passes go by without its sender. Then a cheater stops helping.
