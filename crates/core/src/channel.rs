@@ -15,8 +15,8 @@ use crate::{Envelope, Error, Identity, Machine, Rng, Roster, Time, wire};
 /// The bytes that sealing adds to a message.
 pub const OVERHEAD: usize = TAG + size_of::<u64>();
 
-/// The bytes of the first message to each peer.
-pub const HELLO_LEN: usize = size_of::<Hello>() + size_of::<u64>();
+/// The bytes of the first message to each peer. Its key is preceded by a length.
+pub const HELLO_LEN: usize = 1 + size_of::<Hello>() + size_of::<u64>();
 
 /// The number of a hello.
 const HELLO: [u8; 8] = [0; 8];

@@ -63,7 +63,7 @@ fn timeouts_that_would_overflow_the_clock_are_refused() {
     let job = committee(1, 1).job;
     let (usual, endless) = (job.session().timeouts, std::time::Duration::MAX);
     for timeouts in [Timeouts { round: endless, ..usual }, Timeouts { join: endless, ..usual }] {
-        let error = Job::new(Session { timeouts, ..job.session().clone() }, job.plan().clone()).unwrap_err();
+        let error = Job::new(job.plan().clone(), Session { timeouts, ..job.session().clone() }).unwrap_err();
         assert!(error.to_string().contains("at most a year"), "{error}");
     }
 }
