@@ -83,12 +83,19 @@ fn an_accusation_that_cannot_be_answered_is_void() {
 #[test]
 fn nobody_can_ask_for_an_honest_members_column() {
     let stage = committee(1, 1);
-    let own_key = ExchangeKey::from_secret(&key(0)).public();
     // Member 2 rightly accuses the cheater, which can make it reveal that accusation's key.
-    let forgeries: [&(dyn Fn(&Scene, Accusation) -> Accusation + Sync); 3] = [
-        &|scene, _| Accusation::new(&scene.context(), 2, 3, own_key, scene.identity),
-        &|_, real| Accusation { dealer: 3, ..real },
-        &|_, real| real,
+    let forgeries: [fn(&Scene, Accusation) -> Accusation; 3] = [
+        |scene, _| {
+            Accusation::new(
+                &scene.context(),
+                2,
+                3,
+                ExchangeKey::from_secret(&key(0)).public(),
+                scene.identity,
+            )
+        },
+        |_, real| Accusation { dealer: 3, ..real },
+        |_, real| real,
     ];
     for forgery in forgeries {
         let (_, tap) = attack(&stage, |tap, scene, letters| match (scene.me, scene.kind) {
