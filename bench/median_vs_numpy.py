@@ -27,7 +27,8 @@ def main() -> None:
             run = hushsum("simulate", "median", *files, *options, "--output", output)
             private.append(run.report["cpu_s"]["total"])
             assert np.abs(np.load(output) - upper_median).max() <= 2.0**-STEPS
-    print(f"numpy.median {min(clear):.2f} s, hushsum {min(private):.2f} s: {min(private) / min(clear):.1f} times")
+    ours, theirs = min(private), min(clear)
+    print(f"numpy.median {theirs:.2f} s, hushsum {ours:.2f} s: {ours / theirs:.1f} times")
 
 
 if __name__ == "__main__":

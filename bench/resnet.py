@@ -61,7 +61,7 @@ def main() -> None:
                 check(result[name], np.stack([copy[name] for copy in copies]))
             print(
                 f"{job}: right; {run.wall_s:.2f} s, {run.report['cpu_s']['total']:.2f} s of CPU, "
-                f"{run.peak_mib:.0f} MiB, {run.report['bytes']['party_max'] / 1e6:.0f} MB at the busiest party"
+                f"{run.peak_mib:.0f} MiB, {run.report['bytes']['party_max'] / 1e6:.0f} MB a party"
             )
 
 

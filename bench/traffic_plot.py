@@ -28,7 +28,13 @@ def main() -> None:
         sizes = [parties for parties in sizes if parties <= most_measured]
         reports = [median("simulate", parties, *extra) for parties in sizes]
         for report in reports:
-            print(report["parties"], *extra, report["bytes"], report["cpu_s"], f"error {report['max_error']:.1e}")
+            print(
+                report["parties"],
+                *extra,
+                report["bytes"],
+                report["cpu_s"],
+                f"error {report['max_error']:.1e}",
+            )
         marker = "D" if "--sampled" in extra else "o"
         axes.plot(sizes, [report["bytes"]["party_max"] for report in reports], marker, color=color)
 
@@ -47,7 +53,9 @@ def main() -> None:
 
     axes.plot([], [], "ko", label="measured, every party real")
     axes.plot([], [], "kD", label="measured, sampled run")
-    axes.set(xscale="log", yscale="log", xlabel="parties", ylabel="bytes sent and received at the busiest party")
+    axes.set(
+        xscale="log", yscale="log", xlabel="parties", ylabel="bytes sent and received at the busiest party"
+    )
     axes.set_title("Median of one coordinate in 10 steps, a tenth faulty. Lines are planned, not measured")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)

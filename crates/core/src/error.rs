@@ -74,8 +74,6 @@ pub enum InputError {
     DuplicateKey { first: usize, second: usize },
     #[error("this key is not in the roster")]
     NotInRoster,
-    #[error("the saved state is damaged, or belongs to another aggregation")]
-    BadState,
     #[error(transparent)]
     Ledger(#[from] LedgerError),
     #[error(transparent)]

@@ -29,6 +29,7 @@ mod machine;
 mod options;
 mod plain;
 mod plan;
+mod saved;
 mod session;
 pub mod sum;
 mod tensor;

@@ -25,10 +25,11 @@ impl<'a> Inputs<'a> {
         self.weights.map_or(1, |weights| weights[party])
     }
 
-    /// Checks that the inputs fit each other, and plans their aggregation.
-    pub fn plan(&self, rule: Rule, options: &Options) -> Result<(Plan, Layout), InputError> {
-        let layout = self.layout(rule)?;
-        Ok((Plan::new(rule, self.updates.len(), &layout, options)?, layout))
+    /// The options, with what only whoever holds all inputs knows: the largest weight.
+    pub fn complete(&self, rule: Rule, options: &Options) -> Options {
+        let compact = rule.has_server() && options.bits.is_some();
+        let heaviest = self.weights.filter(|_| compact).and_then(|weights| weights.iter().copied().max());
+        Options { max_weight: options.max_weight.or(heaviest), ..options.clone() }
     }
 
     /// Checks that the inputs fit each other and the rule, and gives their common layout.
@@ -49,8 +50,9 @@ impl<'a> Inputs<'a> {
 
 /// Bit for bit what the protocol gives if nobody drops out or cheats, computed in the clear.
 pub fn plain(rule: Rule, inputs: Inputs, options: &Options) -> Result<Update, InputError> {
-    match inputs.plan(rule, options)? {
-        (Plan::Sum(plan), layout) => sum::plain(&plan, &layout, inputs),
-        (Plan::Committee(plan), layout) => committee::plain(&plan, &layout, inputs),
+    let layout = inputs.layout(rule)?;
+    match Plan::new(rule, inputs.updates.len(), &layout, &inputs.complete(rule, options))? {
+        Plan::Sum(plan) => sum::plain(&plan, &layout, inputs),
+        Plan::Committee(plan) => committee::plain(&plan, &layout, inputs),
     }
 }

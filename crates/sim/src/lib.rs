@@ -45,7 +45,7 @@ pub fn simulate_with_progress(
 ) -> Result<Simulated, Error> {
     let (rule, engine, layout) = (scenario.rule, scenario.engine, inputs.layout(scenario.rule)?);
     let (parties, dim) = (inputs.updates.len(), layout.values());
-    let plan = engine.plan_run(rule, parties, &layout, &scenario.options_for(inputs))?;
+    let plan = engine.plan_run(rule, parties, &layout, &inputs.complete(rule, &scenario.options))?;
     scenario.check(parties)?;
 
     let mut rng = scenario.repeat.map_or_else(Rng::system, Rng::insecure_from_seed);

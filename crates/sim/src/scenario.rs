@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use hushsum::crypto::Digest;
-use hushsum::{InputError, Inputs, Options, Rng, Rule, Update};
+use hushsum::{InputError, Options, Rng, Rule, Update};
 use rayon::prelude::*;
 use strum::VariantArray;
 
@@ -37,13 +37,6 @@ impl Scenario {
     pub fn new(rule: Rule) -> Self {
         let (options, engine, drop, cheat, cheaters, beacon, sampled, repeat) = Default::default();
         Self { rule, options, engine, drop, cheat, cheaters, beacon, sampled, repeat }
-    }
-
-    /// The options, with what a simulator knows better than a party: the largest weight.
-    pub(crate) fn options_for(&self, inputs: Inputs) -> Options {
-        let compact = self.rule.has_server() && self.options.bits.is_some();
-        let heaviest = inputs.weights.filter(|_| compact).and_then(|weights| weights.iter().copied().max());
-        Options { max_weight: self.options.max_weight.or(heaviest), ..self.options.clone() }
     }
 
     pub(crate) fn check(&self, parties: usize) -> Result<(), InputError> {

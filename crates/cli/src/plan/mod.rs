@@ -71,6 +71,9 @@ struct Report {
     /// Committee rules: the busiest party's bytes without the tree.
     #[serde(skip_serializing_if = "Option::is_none")]
     alternatives: Option<Alternatives>,
+    /// A sum on the ring: the busiest party's bytes on the complete graph.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    complete_graph: Option<u128>,
 }
 
 /// The time that the busiest party's messages take, without computation.
@@ -105,6 +108,12 @@ impl Report {
             parties,
             dim: layout.values(),
             alternatives: args.engine.alternatives(&plan),
+            complete_graph: match &plan {
+                Plan::Sum(plan) if plan.ring().is_some() => {
+                    Some(plan.on_complete_graph().cost().bytes.party_max)
+                }
+                _ => None,
+            },
             plan,
             guarantees,
             cost,
@@ -120,9 +129,14 @@ impl Report {
         text::section(out, "Guarantees", &guarantees)?;
         writeln!(out)?;
         text::section(out, "Predicted cost, without faults", &self.cost_rows())?;
-        let Some(Alternatives { all_to_all, one_committee }) = self.alternatives else { return Ok(()) };
-        let rows =
-            [("All to all", text::bytes(all_to_all)), ("One committee for all", text::bytes(one_committee))];
+        let rows = match (self.alternatives, self.complete_graph) {
+            (Some(Alternatives { all_to_all, one_committee }), _) => vec![
+                ("All to all", text::bytes(all_to_all)),
+                ("One committee for all", text::bytes(one_committee)),
+            ],
+            (_, Some(all_to_all)) => vec![("All to all", text::bytes(all_to_all))],
+            _ => return Ok(()),
+        };
         writeln!(out)?;
         text::section(out, "The busiest party's traffic in other topologies, by the same model", &rows)
     }

@@ -19,7 +19,7 @@ type Mail = (usize, Header, Wiped<u8>);
 pub struct Member {
     pub(super) job: Arc<Job>,
     identity: Arc<Identity>,
-    input: Option<Input>,
+    pub(super) input: Option<Input>,
     pub(super) state: State,
     outbox: Vec<Envelope>,
     error: Option<Error>,
@@ -28,7 +28,7 @@ pub struct Member {
 /// All that changes as a member runs.
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
-    me: usize,
+    pub me: usize,
     rng: Rng,
     phase: Phase,
     /// The hash of all verdicts so far.

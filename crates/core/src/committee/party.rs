@@ -6,7 +6,8 @@ use hushsum_math::Wiped;
 
 use super::{Input, Job, Member, Place};
 use crate::channel::{Channels, Sealed};
-use crate::{Identity, InputError, Ledger, Rng, Update, wire};
+use crate::crypto::Digest;
+use crate::{Identity, InputError, Ledger, Rng, Update, saved};
 
 /// A party to a committee rule: a [`Member`] behind encrypted channels. Drive it as a
 /// [`Machine`](crate::Machine).
@@ -22,11 +23,11 @@ impl Party {
         mut rng: Rng,
     ) -> Result<Self, InputError> {
         let session = job.session();
-        let (me, digest) = (session.roster.position(&identity.public())?, update.digest());
+        let me = session.roster.position(&identity.public())?;
         let input = input(&job, update, me)?;
         job.task().check(&input)?;
         ledger.claim_round(&session.id, 0)?;
-        ledger.claim_vector(&digest)?;
+        ledger.claim_vector(input.digest())?;
 
         let places: Vec<Place> = job.tree().places(me).collect();
         let channels =
@@ -40,24 +41,27 @@ impl Party {
         ))
     }
 
-    /// The party's whole state, secrets included. Take its messages first.
-    pub fn save(self) -> Wiped<u8> {
-        wire::encode(&(self.inner.job.digest(), &self.ends, &self.inner.state)).into()
+    /// The party's state, without its update, and as secret as that. Take its messages first.
+    pub fn save(&self) -> Wiped<u8> {
+        let Member { job, input, state, .. } = &self.inner;
+        saved::save(job.digest(), state.me, &(input.as_ref().map(Input::digest), &self.ends, state))
     }
 
-    /// Goes on from a saved state, with the same update. The state must come from a place that nobody
-    /// else can read or write, and be restored only once: two copies would reuse secrets.
+    /// Continues from [`save`](Self::save), with the same job and update, on the same clock. A state must
+    /// be restored only once, and its original dropped: two copies would reuse keys and nonces.
     pub fn restore(
         job: Arc<Job>,
         identity: Arc<Identity>,
         update: Update,
         saved: &[u8],
     ) -> Result<Self, InputError> {
-        let state =
-            wire::decode(saved).filter(|(digest, ..): &(crate::crypto::Digest, _, _)| digest == job.digest());
-        let (_, ends, state) = state.ok_or(InputError::BadState)?;
         let roster = job.session().roster.clone();
-        let input = input(&job, update, roster.position(&identity.public())?)?;
+        let me = roster.position(&identity.public())?;
+        let (digest, ends, state): (Option<Digest>, _, _) = saved::restore(job.digest(), me, saved)?;
+        let input = input(&job, update, me)
+            .ok()
+            .filter(|input| Some(*input.digest()) == digest)
+            .ok_or(InputError::OtherUpdate)?;
         Ok(Self { inner: Member::resume(job, identity, Some(input), state), roster, ends })
     }
 }

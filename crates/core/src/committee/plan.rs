@@ -215,7 +215,7 @@ impl Plan {
                 "While at most {faulty} of the {parties} parties cheat or crash and messages arrive in time, every honest party gets the same result. In each coordinate it {result}."
             ),
             format!(
-                "Everyone learns the result, and the root committee also learns {seen}. Any {faulty} parties learn nothing more, even if they control the network."
+                "Everyone learns the result, and the root committee also learns {seen}. A coalition of up to {faulty} sees only such totals, even if it controls the network."
             ),
             chance,
             exit.into(),

@@ -4,6 +4,8 @@
 //! Bisecting keys settles one bit of the result in each step, so the search runs on *planes*: bit `s`
 //! of 64 keys at a time.
 
+use std::sync::OnceLock;
+
 use hushsum_math::bits::transpose;
 use hushsum_math::{Wiped, wipe};
 use rayon::prelude::*;
@@ -12,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::keys::Source;
 use super::schedule::{Piece, pieces};
 use super::{Keys, Pass, Plan, Verdict};
+use crate::crypto::Digest;
 use crate::encoding::{BLOCK, Dither, Frame};
 use crate::{InputError, Layout, Update};
 
@@ -32,14 +35,23 @@ pub struct Task<'a> {
 /// One party's update, ready to be turned into keys.
 pub struct Input {
     update: Update,
-    dither: Option<Dither>,
+    digest: OnceLock<Digest>,
+    dither: Option<Box<Dither>>,
 }
 
 impl Input {
     /// The input of `party`, whose layout the caller has checked.
     pub fn new(plan: &Plan, update: Update, party: usize) -> Self {
-        let dither = matches!(plan.keys, Keys::Mean(_)).then(|| Dither::new(&update.digest(), party));
-        Self { update, dither }
+        let input = Self { update, digest: OnceLock::new(), dither: None };
+        Self {
+            dither: matches!(plan.keys, Keys::Mean(_)).then(|| Dither::new(input.digest(), party).into()),
+            ..input
+        }
+    }
+
+    /// The update's hash, which a search in the clear never needs.
+    pub(super) fn digest(&self) -> &Digest {
+        self.digest.get_or_init(|| self.update.digest())
     }
 }
 
@@ -61,7 +73,7 @@ impl Task<'_> {
     }
 
     pub(super) fn encode(self, input: &Input, piece: Piece, keys: &mut [u64]) -> Result<(), InputError> {
-        let source = Source { clip: self.plan.clip, dither: input.dither.as_ref() };
+        let source = Source { clip: self.plan.clip, dither: input.dither.as_deref() };
         let tensor = &input.update.tensors()[piece.tensor];
         self.plan.keys.encode(&source, self.frame(piece), tensor, (piece.start, piece.coordinate), keys)
     }

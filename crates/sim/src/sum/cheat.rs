@@ -162,7 +162,7 @@ fn as_client(cheat: Cheat, bytes: &[u8]) -> Option<Vec<u8>> {
             [&wire::encode(&header)[..], &[0xff], words].concat()
         }
         (Cheat::BadUpload, ToServer::Segment { index: 0, words }) => {
-            say(ToServer::Segment { index: 0, words: &[&[words[0] ^ 1], &words[1..]].concat() })
+            say(ToServer::Segment { index: 0, words: &[&[words[0].wrapping_add(1)], &words[1..]].concat() })
         }
         _ => bytes.into(),
     })

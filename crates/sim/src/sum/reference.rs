@@ -1,14 +1,14 @@
 //! The sum in plain float64, with none of the protocol's encoding.
 
-use hushsum::{Inputs, Rule, Update};
+use hushsum::{Inputs, Rule, Tensor, Update};
 use rayon::prelude::*;
 
 use crate::Scenario;
 
 const BLOCK: usize = 4096;
 
-/// The largest distance of `result` from the sum or mean of the included updates. It counts the
-/// rounding to a float dtype, but not that of an integer mean to a whole number.
+/// The largest distance of `result` from the sum or mean of the included updates. It leaves out what
+/// rounding to the dtype would cost any method.
 pub(super) fn max_error(scenario: &Scenario, inputs: Inputs, included: &[usize], result: &Update) -> f64 {
     let weights = included.iter().map(|&party| inputs.weight(party) as f64);
     let divisor = if scenario.rule == Rule::Mean { weights.clone().sum() } else { 1.0 };
@@ -28,19 +28,20 @@ pub(super) fn max_error(scenario: &Scenario, inputs: Inputs, included: &[usize],
             }
         }
         tensor.read_floats(start, &mut values);
-        let errors =
-            values.iter().zip(sums).zip(bases).map(|((&value, sum), base)| match base + sum / divisor {
-                // Only a frozen value can get here from a base that is not finite.
-                _ if !base.is_finite() => {
-                    if value.total_cmp(&base).is_eq() || base.is_nan() {
-                        0.0
-                    } else {
-                        f64::INFINITY
-                    }
-                }
-                exact => (value - if float { exact } else { exact.round_ties_even() }).abs(),
-            });
-        errors.fold(0.0, f64::max)
+        let exact: Vec<f64> = sums
+            .iter()
+            .zip(&bases)
+            .map(|(sum, &base)| if base.is_finite() { base + sum / divisor } else { base })
+            .collect();
+        let nearest = Tensor::from_floats(tensor.dtype(), &[len], &exact)
+            .map_or_else(|| exact.clone(), |rounded| rounded.to_floats());
+        let error = |((value, exact), nearest): ((&f64, f64), f64)| match exact.is_finite() {
+            true => (value - exact).abs() - (nearest - exact).abs(),
+            // Only a frozen value can get here.
+            false if *value == exact || exact.is_nan() => 0.0,
+            false => f64::INFINITY,
+        };
+        values.iter().zip(exact).zip(nearest).map(error).fold(0.0, f64::max)
     };
     let tensors = result.tensors().iter().enumerate();
     let blocks =

@@ -243,6 +243,32 @@ fn a_party_can_be_saved_and_restored_between_any_two_steps() {
 }
 
 #[test]
+fn a_saved_state_is_refused_if_damaged_or_misplaced() {
+    let [stage, other] = [1, 2].map(|seed| Stage::new(Rule::Median, 4, 5, &short_search(1), seed));
+    let party = Party::new(
+        stage.job.clone(),
+        identity(0).into(),
+        stage.updates[0].clone(),
+        &MemoryLedger::default(),
+        Rng::system(),
+    );
+    let saved = party.unwrap().save();
+    let restore = |job: &Arc<Job>, party, update: usize, saved: &[u8]| {
+        Party::restore(job.clone(), identity(party).into(), stage.updates[update].clone(), saved).err()
+    };
+    assert_eq!(restore(&stage.job, 0, 0, &saved), None);
+    assert_eq!(restore(&stage.job, 0, 1, &saved), Some(hushsum::InputError::OtherUpdate));
+    let altered = [&saved[..50], &[!saved[50]], &saved[51..]].concat();
+    for refusal in [
+        restore(&other.job, 0, 0, &saved),
+        restore(&stage.job, 1, 0, &saved),
+        restore(&stage.job, 0, 0, &altered),
+    ] {
+        assert_eq!(refusal, Some(hushsum::InputError::SavedState));
+    }
+}
+
+#[test]
 fn an_id_and_a_vector_are_each_used_once() {
     let [first, second, third] = [1, 2, 3].map(|seed| Stage::new(Rule::Median, 4, 5, &short_search(1), seed));
     let ledger = MemoryLedger::default();
