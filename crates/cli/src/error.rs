@@ -26,6 +26,10 @@ pub enum Error {
     Traffic { needed: u128, limit: u128 },
     #[error("the aggregation failed: {0}")]
     Aggregation(AggregationError),
+    #[error(transparent)]
+    Network(#[from] hushsum_net::Error),
+    #[error("a relay only forwards sealed messages and never learns the {0}; leave out --output")]
+    RelayOutput(hushsum::Rule),
     #[error("cannot write to standard output: {0}")]
     Stdout(#[from] io::Error),
 }
@@ -41,7 +45,11 @@ impl From<hushsum::Error> for Error {
 
 impl Error {
     pub fn status(&self) -> u8 {
-        if matches!(self, Self::Aggregation(_)) { FAILED } else { BAD_INPUT }
+        match self {
+            Self::Aggregation(_) => FAILED,
+            Self::Network(error) if error.is_failure() => FAILED,
+            _ => BAD_INPUT,
+        }
     }
 
     /// What to try instead, where the message does not say.

@@ -4,6 +4,7 @@ mod demo;
 mod error;
 pub mod files;
 mod memory;
+mod network;
 mod options;
 mod parse;
 mod plan;
@@ -28,6 +29,16 @@ enum Command {
     Simulate(simulate::Args),
     /// Print a rule's parameters, guarantees and cost, without running it
     Plan(plan::Args),
+    /// Write a federation file: for real sites, or with all keys for a trial on this machine
+    Init(network::init::Args),
+    /// Make one site's secret key, and print its public entry for the federation file
+    Keygen(network::keygen::Args),
+    /// Check a federation file, and print its fingerprint
+    Check(network::check::Args),
+    /// Be the untrusted server of a sum, or the relay of a committee rule
+    Serve(network::serve::Args),
+    /// Take part in an aggregation between real machines
+    Join(network::join::Args),
 }
 
 const STATUSES: &str = "Exit status: 0 done; 2 bad usage, input or settings; 3 the aggregation failed.";
@@ -46,6 +57,11 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
         Command::Demo => demo::run(out),
         Command::Simulate(args) => simulate::run(&args, out),
         Command::Plan(args) => plan::run(&args, out),
+        Command::Init(args) => network::init::run(&args, out),
+        Command::Keygen(args) => network::keygen::run(&args, out),
+        Command::Check(args) => network::check::run(&args, out),
+        Command::Serve(args) => network::serve::run(&args, out),
+        Command::Join(args) => network::join::run(&args, out),
     };
     match outcome.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => 0,

@@ -23,7 +23,16 @@ impl Progress {
     const PATIENCE: Duration = Duration::from_millis(500);
 
     pub fn new(work: String) -> Self {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%  {elapsed}, {eta} left");
+        Self::styled(work, "{msg} {wide_bar} {percent:>3}%  {elapsed}, {eta} left")
+    }
+
+    /// For work of unknown length.
+    pub fn waiting(work: String) -> Self {
+        Self::styled(work, "{msg}  {elapsed}")
+    }
+
+    fn styled(work: String, template: &str) -> Self {
+        let style = ProgressStyle::with_template(template);
         let bar = ProgressBar::new(Self::STEPS).with_message(work).with_finish(ProgressFinish::AndClear);
         Self(bar.with_style(style.expect("the template is valid")))
     }

@@ -8,7 +8,7 @@ use hushsum::{Identity, InputError, Machine, Plan, Rng, Session, Update, committ
 use crate::download::{self, Downloading};
 use crate::driver::Driver;
 use crate::ending::{self, Tally};
-use crate::federation::FederationError;
+
 use crate::ledger::Deferred;
 use crate::link::{Attendance, Limits, Network, Role};
 use crate::terms::Terms;
@@ -58,11 +58,7 @@ impl Party {
     /// Starts to listen, if the federation runs peer to peer. Nobody is dialled yet.
     pub fn new(federation: Federation, key: &Key, ledger: FileLedger) -> Result<Self, Error> {
         let me = federation.position(&key.public())?;
-        let role = match (federation.shape(), federation.server()) {
-            (Shape::PeerToPeer, _) => Role::Peer,
-            (_, Some(_)) => Role::Client,
-            (_, None) => return Err(FederationError::NeedsServer(federation.rule()).into()),
-        };
+        let role = if federation.shape() == Shape::PeerToPeer { Role::Peer } else { Role::Client };
         Ok(Self { network: Network::open(federation, key, me, role)?, identity: key.identity(), ledger })
     }
 

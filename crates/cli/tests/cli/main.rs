@@ -5,6 +5,8 @@ mod demo;
 mod faults;
 mod formats;
 mod lab;
+#[cfg(unix)]
+mod network;
 mod output;
 mod refusals;
 mod reports;

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use hushsum::beacon::Chain;
 use hushsum::{DType, InputError, Layout, Options, Plan, Rng, Rule, Seed};
 
+use super::file::{Entries, from_toml};
 use super::{BANDWIDTH, Federation, FederationError, JOIN_ROUNDS, ROUND, Site, VERSION};
 use crate::disk::{self, Readers};
 use crate::{Error, FileFault, Key, key};
@@ -80,10 +81,38 @@ impl Draft {
         };
         let server = site(&keys[parties], true)?;
         let members = keys[..parties].iter().map(|key| site(key, !self.uses_server()));
-        let text = self.text(&members.collect::<Result<Vec<_>, FederationError>>()?, Some(&server));
-        let federation = Federation::parse(&text)?;
+        let members = members.collect::<Result<Vec<_>, FederationError>>()?;
+        self.write(folder, &self.text(&members, Some(&server)), &keys)
+    }
 
-        let file = folder.join(Self::FILE);
+    /// Writes the file for real sites, from files with the entries of [`Site::entry`]. If a server is among
+    /// them, a committee rule goes through it.
+    pub fn assemble(&self, folder: &Path, entries: &[impl AsRef<Path>]) -> Result<Federation, Error> {
+        let (mut members, mut server) = (Vec::new(), None);
+        for path in entries.iter().map(AsRef::as_ref) {
+            let mut add = || {
+                let found: Entries = from_toml(&disk::read(path, 1 << 28)?)?;
+                let is_wrong =
+                    if found.server.is_some() { server.is_some() } else { found.member.is_empty() };
+                members.extend(found.member);
+                server = server.take().or(found.server);
+                if is_wrong { Err(FederationError::Entries.into()) } else { Ok(()) }
+            };
+            add().map_err(|fault: FileFault| fault.at(path))?;
+        }
+        if self.relay && server.is_none() {
+            return Err(FederationError::NoRelay.into());
+        }
+        let text = Self { relay: server.is_some(), ..self.clone() }.text(&members, server.as_ref());
+        Federation::parse(&text)?.check_reachable()?;
+        self.write(folder, &text, &[])
+    }
+
+    fn write(&self, folder: &Path, text: &str, keys: &[(String, Key)]) -> Result<Federation, Error> {
+        if self.relay && self.rule.has_server() {
+            return Err(InputError::NotForRule { option: "relay", rule: self.rule }.into());
+        }
+        let (federation, file) = (Federation::parse(text)?, folder.join(Self::FILE));
         let key_files: Vec<_> = keys.iter().map(|(name, _)| folder.join(format!("{name}.key"))).collect();
         if let Some(taken) =
             [&file].into_iter().chain(&key_files).find(|path| path.symlink_metadata().is_ok())

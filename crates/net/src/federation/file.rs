@@ -24,6 +24,8 @@ pub enum FederationError {
     Version(i64),
     #[error("{0}")]
     Options(#[from] InputError),
+    #[error("party {0} has no name")]
+    NoName(usize),
     #[error("{first} and {second} have the same {what}")]
     Duplicate { what: &'static str, first: String, second: String },
     #[error("seed = \"beacon\" and a [beacon] section go together")]
@@ -44,6 +46,10 @@ pub enum FederationError {
     NoServer,
     #[error("{0} has no address in the federation file, and the others must be able to dial it")]
     NoAddress(String),
+    #[error("the entry of a relay is missing: make one with `hushsum keygen --server`")]
+    NoRelay,
+    #[error("it holds no entry, or that of a second server")]
+    Entries,
     #[error("there are not enough free ports on the loopback interface")]
     NoPorts,
 }
@@ -69,7 +75,7 @@ pub(super) struct File {
 #[serde(deny_unknown_fields)]
 pub struct Site {
     /// What reports and logs call it.
-    #[serde(default = "server", deserialize_with = "name")]
+    #[serde(default, deserialize_with = "name")]
     pub name: String,
     /// Its public key.
     #[serde(deserialize_with = "public_key")]
@@ -112,19 +118,18 @@ impl File {
         struct Versioned {
             version: i64,
         }
-        let syntax = |error: toml::de::Error| FederationError::Syntax {
-            line: 1 + text
-                .bytes()
-                .take(error.span().map_or(0, |at| at.start))
-                .filter(|&b| b == b'\n')
-                .count(),
-            message: error.message().into(),
-        };
-        match toml::from_str(text).map_err(syntax)? {
+        match from_toml(text)? {
             Versioned { version: VERSION } => {}
             Versioned { version } => return Err(FederationError::Version(version)),
         }
-        let file: Self = toml::from_str(text).map_err(syntax)?;
+        let mut file: Self = from_toml(text)?;
+        if let Some(party) = file.members.iter().position(|member| member.name.is_empty()) {
+            return Err(FederationError::NoName(party));
+        }
+        file.server
+            .iter_mut()
+            .filter(|server| server.name.is_empty())
+            .for_each(|server| server.name = "server".into());
         file.distinct("name", |site| Some(site.name.to_lowercase()))?;
         file.distinct("key", |site| Some(key::spell(&site.key)))?;
         file.distinct("address", |site| site.address.as_deref().map(str::to_lowercase))?;
@@ -147,8 +152,24 @@ impl File {
     }
 }
 
-fn server() -> String {
-    "server".into()
+/// What `hushsum keygen` prints, once or several times.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Entries {
+    pub server: Option<Site>,
+    #[serde(default)]
+    pub member: Vec<Site>,
+}
+
+/// An error gives the line's number and not its text, in case the file is a secret key.
+pub(super) fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, FederationError> {
+    toml::from_str(text).map_err(|error| {
+        let before = text.bytes().take(error.span().map_or(0, |at| at.start));
+        FederationError::Syntax {
+            line: 1 + before.filter(|&byte| byte == b'\n').count(),
+            message: error.message().into(),
+        }
+    })
 }
 
 /// A site's name without the spaces around it, or what is wrong with it.

@@ -166,6 +166,18 @@ impl Federation {
         })
     }
 
+    /// Checks that the file has the server and the addresses that its shape needs on a real network.
+    pub fn check_reachable(&self) -> Result<(), FederationError> {
+        let server = self.members.len();
+        let mut dialled = match (self.shape, &self.server) {
+            (Shape::PeerToPeer, _) => 0..server,
+            (_, Some(_)) => server..server + 1,
+            (_, None) => return Err(FederationError::NeedsServer(self.rule)),
+        };
+        let unreachable = dialled.find(|&site| self.site(site).address.is_none());
+        unreachable.map_or(Ok(()), |site| Err(FederationError::NoAddress(self.label(site))))
+    }
+
     /// The fewest members with which an aggregation can finish.
     pub fn fewest(&self) -> usize {
         self.fewest
@@ -188,6 +200,11 @@ impl Federation {
     /// The parameters for updates of this layout.
     pub fn plan(&self, layout: &Layout) -> Result<Plan, InputError> {
         Plan::new(self.rule, self.members.len(), layout, &self.options())
+    }
+
+    /// Whether the file fixes the time for a round, which otherwise grows with the model.
+    pub fn has_fixed_round(&self) -> bool {
+        self.round.is_some()
     }
 
     /// The timeouts for a model too small to matter.

@@ -14,6 +14,8 @@ mod frame;
 mod message;
 mod outbox;
 mod state;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::sync::Arc;
@@ -30,7 +32,6 @@ pub use frame::MAX_FRAME;
 pub use message::{Message, Spool};
 pub use state::{END_OF_TURN, Limits, Role};
 
-use crate::federation::FederationError;
 use crate::{Error, Federation, Key, metrics};
 
 /// How long peers get to read this site's last words.
@@ -46,14 +47,8 @@ impl Network {
     /// Starts to listen, unless the role only dials. The server's number follows the last member's.
     pub fn open(federation: Federation, key: &Key, me: usize, role: Role) -> Result<Self, Error> {
         let server = federation.members().len();
-        let (mut dialled, peers) = match role {
-            Role::Peer => (0..server, 0..server),
-            Role::Client => (server..server + 1, server..server + 1),
-            Role::Collector | Role::Relay => (server..server + 1, 0..server),
-        };
-        if let Some(site) = dialled.find(|&site| federation.site(site).address.is_none()) {
-            return Err(FederationError::NoAddress(federation.label(site)).into());
-        }
+        federation.check_reachable()?;
+        let peers = if role == Role::Client { server..server + 1 } else { 0..server };
         let cores =
             if role.is_server() { std::thread::available_parallelism().map_or(1, usize::from) } else { 1 };
         let runtime = tokio::runtime::Builder::new_multi_thread()

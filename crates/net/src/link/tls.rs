@@ -151,3 +151,36 @@ impl ClientCertVerifier for Pinned {
 
     signature_checks!();
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether each end completes the handshake.
+    async fn shake(client: &Tls, server: &Tls, [member, pinned]: [PublicKey; 2]) -> [bool; 2] {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let (connector, acceptor) =
+            (client.connector(pinned), server.acceptor(&Roster::new(vec![member]).unwrap()));
+        let (client, server) =
+            tokio::join!(connector.connect("x".try_into().unwrap(), near), acceptor.accept(far));
+        [client.is_ok(), server.is_ok()]
+    }
+
+    #[tokio::test]
+    async fn showing_a_pinned_key_without_its_secret_is_not_enough() {
+        let keys = [(); 3].map(|()| Key::generate());
+        let ([client, server, stranger], pins) =
+            (keys.each_ref().map(Tls::new), [keys[0].public(), keys[1].public()]);
+        let posing_as = |victim: &Tls| Tls {
+            provider: stranger.provider.clone(),
+            own: CertifiedKey::new(victim.own.cert.clone(), stranger.own.key.clone()).into(),
+        };
+        assert_eq!(shake(&client, &server, pins).await, [true, true]);
+        for impostor in [&stranger, &posing_as(&client)] {
+            assert!(!shake(impostor, &server, pins).await[1]);
+        }
+        for impostor in [&stranger, &posing_as(&server)] {
+            assert!(!shake(&client, impostor, pins).await[0]);
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! `hushsum join`: one member's part in one aggregation.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use hushsum_net::{Contribution, FileLedger, Outcome, Party};
+
+use super::{SiteArgs, monitor};
+use crate::error::Error;
+use crate::files::{self, Output};
+use crate::parse::whole;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// This site's update: .safetensors, .npz or .npy
+    #[arg(long, short, value_name = "FILE")]
+    input: PathBuf,
+
+    /// Where the result goes; the extension picks the format
+    #[arg(long, short, value_name = "FILE")]
+    output: PathBuf,
+
+    /// Sum and mean: this site's whole-number weight, such as its number of examples [default: 1]
+    #[arg(long, value_name = "W", value_parser = whole::<u64>, allow_hyphen_values = true)]
+    weight: Option<u64>,
+
+    /// Send an update that has entered an aggregation before; two results over it can give it away
+    #[arg(long)]
+    allow_repeat: bool,
+
+    /// Keep the ledger of used ids and updates in this folder, always the same one [default: the key's]
+    #[arg(long, value_name = "DIR")]
+    ledger: Option<PathBuf>,
+
+    #[command(flatten)]
+    site: SiteArgs,
+}
+
+pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
+    let Args { input, site, .. } = args;
+    let (federation, key) = site.open()?;
+    federation.position(&key.public()).map_err(hushsum_net::Error::from)?;
+    let paths: Vec<&Path> = [input].into_iter().chain(&site.base).map(PathBuf::as_path).collect();
+    let opened = files::open_all(&paths)?;
+    let output = Output::new(&args.output, &opened[0].layout(), &opened)?;
+    let ledger = match &args.ledger {
+        Some(folder) => FileLedger::within(folder, &key),
+        None => FileLedger::beside(&site.key, &key),
+    }?;
+
+    let mut updates = files::read_all(&opened)?.into_iter();
+    let contribution = Contribution::new(&site.id, updates.next().expect("the input comes first"));
+    let contribution = Contribution {
+        weight: args.weight,
+        base: updates.next(),
+        allow_repeat: args.allow_repeat,
+        ..contribution
+    };
+    let mut party = Party::new(federation, &key, ledger)?;
+    let outcome = party.aggregate(contribution, &mut monitor::watch(&site.id));
+    drop(party);
+    let Outcome { value, report } = outcome.map_err(|error| site.failed(error, out))?;
+    super::save(&output, &value)?;
+    site.print(&report, Some(&args.output), out)
+}

@@ -1,0 +1,106 @@
+//! The commands that run between real machines.
+
+pub mod check;
+pub mod init;
+pub mod join;
+pub mod keygen;
+mod monitor;
+pub mod serve;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use hushsum_net::{Federation, Key, LeftOut, Report};
+use serde::Serialize;
+
+use crate::error::Error;
+use crate::files::Output;
+use crate::{terminal, text};
+
+/// The most parties that the summary names one by one.
+const MOST_NAMED: usize = 20;
+
+/// What `serve` and `join` have in common.
+#[derive(clap::Args)]
+pub struct SiteArgs {
+    /// The federation file
+    federation: PathBuf,
+
+    /// This site's secret key
+    #[arg(long, value_name = "FILE")]
+    key: PathBuf,
+
+    /// A name that all sites give this aggregation, and no other, such as round-7
+    #[arg(long, allow_hyphen_values = true)]
+    id: String,
+
+    /// Aggregate the differences from this model, and add it back; all sites need the same one
+    #[arg(long, value_name = "FILE")]
+    base: Option<PathBuf>,
+
+    /// Print the report as JSON, and nothing else, on standard output
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    logs: monitor::Logs,
+}
+
+impl SiteArgs {
+    fn open(&self) -> Result<(Federation, Key), Error> {
+        self.logs.start();
+        allow_many_connections();
+        Ok((Federation::load(&self.federation)?, Key::load(&self.key)?))
+    }
+
+    /// With `--json`, a failure has a report too.
+    fn failed(&self, error: hushsum_net::Error, out: &mut dyn Write) -> Error {
+        #[derive(Serialize)]
+        struct Failed<'a> {
+            id: &'a str,
+            error: String,
+            included: [usize; 0],
+            left_out: &'a [LeftOut],
+        }
+        if let (hushsum_net::Error::Failed { failure, left_out }, true) = (&error, self.json) {
+            // The error itself still reaches standard error and the exit status.
+            _ = text::json(out, &Failed { id: &self.id, error: failure.to_string(), included: [], left_out });
+        }
+        error.into()
+    }
+
+    fn print(&self, report: &Report, output: Option<&Path>, out: &mut dyn Write) -> Result<(), Error> {
+        if self.json {
+            return Ok(text::json(out, report)?);
+        }
+        let mut rows = vec![("Included", format!("{} of {} parties", report.counted, report.parties))];
+        let named = report.left_out.iter().take(MOST_NAMED);
+        rows.extend(named.clone().map(|party| ("Left out", party.to_string())));
+        let unnamed = (report.parties - report.counted).saturating_sub(named.len());
+        rows.extend(
+            (unnamed > 0).then(|| ("Left out", text::count(unnamed, "other party", "other parties"))),
+        );
+        let [sent, received] =
+            [report.bytes.sent, report.bytes.received].map(|bytes| text::bytes(bytes.into()));
+        rows.push(("Traffic", format!("{sent} sent, {received} received")));
+        rows.push(("Time", text::seconds(report.elapsed_s)));
+        rows.extend(output.map(|path| ("Output", path.display().to_string())));
+        Ok(text::section(out, &text::title(report.rule, report.parties, report.dim), &rows)?)
+    }
+}
+
+fn save(output: &Output, value: &hushsum::Update) -> Result<(), Error> {
+    output.write(value)?;
+    output.note().inspect(|note| terminal::tell("note", note));
+    Ok(())
+}
+
+/// Many systems start a process with room for about 1,000 descriptors, and let it ask for more.
+fn allow_many_connections() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+        _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
+    }
+}

@@ -1,0 +1,57 @@
+//! `hushsum serve`: the server of one sum, or the relay of one committee rule.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use hushsum::{DType, Layout};
+use hushsum_net::{Request, Served, Server, Shape};
+
+use super::{SiteArgs, monitor};
+use crate::error::Error;
+use crate::files::{Output, TensorFile};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Sum and mean: where the server's copy of the result goes. A relay never learns the result
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Where masked or sealed messages wait once they exceed 64 MiB [default: the temporary folder]
+    #[arg(long, value_name = "DIR")]
+    spool: Option<PathBuf>,
+
+    #[command(flatten)]
+    site: SiteArgs,
+}
+
+pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
+    let site = &args.site;
+    let (federation, key) = site.open()?;
+    if federation.shape() == Shape::Relay && args.output.is_some() {
+        return Err(Error::RelayOutput(federation.rule()));
+    }
+    let base: Vec<TensorFile> =
+        site.base.iter().map(|path| TensorFile::open(path)).collect::<Result<_, _>>()?;
+    let output =
+        |layout: &Layout| args.output.as_ref().map(|path| Output::new(path, layout, &base)).transpose();
+    // Without a base the layout comes with the parties, but most faults of an output do not depend on it.
+    output(&base.first().map_or(Layout::flat(DType::Float32, 1), TensorFile::layout))?;
+    let request = Request { base: base.first().map(TensorFile::read).transpose()?, ..Request::new(&site.id) };
+
+    let mut server = Server::new(federation, &key)?;
+    args.spool.iter().for_each(|folder| server.spool_in(folder));
+    let mut watch = monitor::watch(&site.id);
+    let gathered = server.gather(request, &mut watch).map_err(|error| site.failed(error, out))?;
+    let output = match output(gathered.layout()) {
+        Ok(output) => output,
+        Err(error) => {
+            gathered.decline("it cannot write the result");
+            return Err(error.into());
+        }
+    };
+    let served = gathered.run(&mut watch);
+    drop((watch, server));
+    let Served { value, report } = served.map_err(|error| site.failed(error, out))?;
+    output.iter().zip(&value).try_for_each(|(output, value)| super::save(output, value))?;
+    site.print(&report, args.output.as_deref(), out)
+}

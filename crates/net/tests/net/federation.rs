@@ -1,0 +1,115 @@
+//! The federation file.
+
+use hushsum::{DType, Layout, OnExit};
+use hushsum_net::federation::Section;
+use hushsum_net::{Federation, Shape};
+
+fn text(rule: &str, more: &str) -> String {
+    let member = |n: u8| {
+        format!(
+            "[[member]]\nname = \"site {n}\"\nkey = \"ed25519:{}\"\naddress = \"h:{}\"\n",
+            format!("a{n}").repeat(32),
+            n + 1
+        )
+    };
+    format!("version = 1\nrule = \"{rule}\"\n{more}\n{}", (0..5).map(member).collect::<String>())
+}
+
+fn server() -> String {
+    format!("[server]\nkey = \"ed25519:{}\"\naddress = \"[::1]:9\"", "f".repeat(64))
+}
+
+fn parse(text: &str) -> Federation {
+    Federation::parse(text).unwrap()
+}
+
+#[test]
+fn the_fingerprint_ignores_spelling_defaults_and_addresses() {
+    let plain = text("median", "");
+    let same = [
+        format!("\u{feff}# ours\n{plain}").replace('\n', "\r\n"),
+        plain.replace("a0", "A0").replace("\"site 1\"", "' site 1 '"),
+        plain.replace("\"h:1\"", "\"elsewhere:7\"\nlisten = \"0.0.0.0:7\"\nmetrics = \"localhost:8\""),
+        text(
+            "median",
+            "[options]\nfaulty = 1\non-exit = \"continue\"\nclip = false\n[timeouts]\njoin = 120.0\nbandwidth = 20",
+        ),
+    ];
+    same.iter().for_each(|same| assert_eq!(parse(same).fingerprint(), parse(&plain).fingerprint(), "{same}"));
+}
+
+#[test]
+fn the_fingerprint_names_the_section_that_differs() {
+    let plain = text("median", "");
+    for (other, section) in [
+        (plain.replacen("a3", "b3", 1), Section::Members),
+        (plain.replace("site 3", "site 9"), Section::Members),
+        (text("median", &server()), Section::Members),
+        (text("sign", ""), Section::Rule),
+        (text("median", "[options]\nbits = 10"), Section::Rule),
+        (text("median", "[timeouts]\nround = 30"), Section::Timeouts),
+        (text("median", "[timeouts]\njoin = 121"), Section::Timeouts),
+    ] {
+        let [ours, theirs] = [&plain, &other].map(|text| parse(text).fingerprint());
+        assert_eq!(ours.difference(&theirs), Some(section), "{other}");
+        assert_ne!(ours.to_string(), theirs.to_string());
+    }
+}
+
+#[test]
+fn an_exit_fails_by_default_only_through_a_relay() {
+    let exit = |federation: Federation| (federation.shape(), federation.options().on_exit);
+    assert_eq!(exit(parse(&text("median", ""))), (Shape::PeerToPeer, Some(OnExit::Continue)));
+    assert_eq!(exit(parse(&text("median", "")).through_relay()), (Shape::Relay, Some(OnExit::Fail)));
+    assert_eq!(exit(parse(&text("median", &server()))), (Shape::Relay, Some(OnExit::Fail)));
+    let chosen = text("median", &format!("[options]\non-exit = \"continue\"\n{}", server()));
+    assert_eq!(exit(parse(&chosen)), (Shape::Relay, Some(OnExit::Continue)));
+}
+
+#[test]
+fn timeouts_grow_with_the_model_unless_they_are_fixed() {
+    let round = |more: &str, values| {
+        let (session, _) =
+            parse(&text("mean", more)).session("id", Layout::flat(DType::Float32, values), None).unwrap();
+        session.timeouts.round.as_secs()
+    };
+    assert_eq!(round("", 1000), 30);
+    // 800 MB at 20 Mbit/s.
+    assert_eq!(round("", 100_000_000), 30 + 320);
+    assert_eq!(round("[timeouts]\nbandwidth = 1000", 100_000_000), 30 + 6);
+    assert_eq!(round("[timeouts]\nround = 5", 100_000_000), 5);
+}
+
+#[test]
+fn a_beacon_round_must_be_published_and_genuine() {
+    let named = "[options]\nseed = \"beacon\"\n[beacon]\nchain = \"quicknet\"\nround = 123";
+    let pending = parse(&text("median", named)).session("id", Layout::flat(DType::Float32, 1), None);
+    assert!(pending.unwrap_err().to_string().contains("/public/123"));
+    let forged = format!("{named}\npublished = '{{\"round\": 123, \"signature\": \"{}\"}}'", "ab".repeat(48));
+    assert!(Federation::parse(&text("median", &forged)).unwrap_err().to_string().contains("[beacon]"));
+}
+
+#[test]
+fn a_bad_file_gets_an_error_that_names_the_cause() {
+    let plain = text("median", "");
+    for (bad, words) in [
+        (plain.replace("version = 1", "version = 2\nnew = 1"), "format version 2"),
+        (plain.replace("version = 1", ""), "version"),
+        (text("krum", ""), "line 2"),
+        (text("median", "[options]\nfaulti = 1"), "line 4: unknown field `faulti`"),
+        (text("median", "[options]\nfaulty = 2"), "faulty"),
+        (text("median", "[options]\nseed = \"beacon\""), "[beacon]"),
+        (text("median", "[timeouts]\nround = \"30s\""), "line 4: a timeout is a number of seconds"),
+        (text("median", "[timeouts]\njoin = -1"), "line 4: a timeout"),
+        (plain.replacen("a1a1", "a1", 1), "line 10: a key is"),
+        (plain.replace("a1", "a0"), "party 0 (site 0) and party 1 (site 1) have the same key"),
+        (plain.replace("site 1", "Site 0"), "the same name"),
+        (plain.replace("name = \"site 1\"\n", ""), "party 1 has no name"),
+        (plain.replace("site 1", "\\u001b[2J"), "control characters"),
+        (plain.replace("h:2", "h:1"), "the same address"),
+        (plain.replace("h:2", "https://h"), "a host and a port"),
+    ] {
+        let message = Federation::parse(&bad).unwrap_err().to_string();
+        assert!(message.contains(words), "no {words:?} in {message:?}");
+    }
+}
