@@ -52,15 +52,33 @@ fn named(attendance: &Attendance, missing: Missing) -> Vec<LeftOut> {
     missing.into_iter().map(name).collect()
 }
 
+/// The members that may have caused a failure. On committees one failure makes the others leave too, so
+/// leaving counts only against those whom the protocol names.
+fn suspects(attendance: &Attendance, failure: &Failure) -> Vec<LeftOut> {
+    use hushsum::committee::Failure::{Left, TooManyExcluded};
+    let mut known = missing(attendance);
+    let accused = match failure {
+        Failure::Protocol(AggregationError::Committee(
+            Left { parties } | TooManyExcluded { parties, .. },
+        )) => &parties[..],
+        _ => &[],
+    };
+    let accused = accused.iter().filter(|&&party| party < attendance.federation().members().len());
+    let mut suspects: Missing = accused.map(|&party| explain(&known, party, Reason::Excluded)).collect();
+    known.retain(|(_, reason)| *reason != Reason::Left || attendance.role() == Role::Collector);
+    suspects.extend(known);
+    suspects.sort_by_key(|&(party, _)| party);
+    suspects.dedup_by_key(|(party, _)| *party);
+    named(attendance, suspects)
+}
+
 /// Leaves after an error, and adds to it what is known of the others.
 pub fn fail(attendance: &Attendance, mut error: Error, round: Duration, watch: Watch) -> Error {
     attendance.metrics().failures.add(1);
-    let is_client = attendance.role() == Role::Client;
-    let server_trouble =
-        attendance.look(|peers| peers.first().filter(|_| is_client).and_then(|server| server.reason()));
-    if let Error::Failed { left_out, .. } = &mut error {
-        *left_out = named(attendance, missing(attendance));
-        left_out.retain(|party| party.reason != Reason::Left || attendance.role() != Role::Peer);
+    let is_interrupted =
+        matches!(error, Error::Failed { failure: Failure::Protocol(AggregationError::Interrupted), .. });
+    if let (Error::Failed { failure, left_out }, false) = (&mut error, is_interrupted) {
+        *left_out = suspects(attendance, failure);
     }
     if attendance.role().is_server() {
         attendance.complain(match &error {
@@ -68,20 +86,23 @@ pub fn fail(attendance: &Attendance, mut error: Error, round: Duration, watch: W
             error => error.to_string(),
         });
     }
-    if let Error::Failed { failure: Failure::Protocol(AggregationError::Interrupted), left_out } = &mut error
-    {
-        left_out.clear();
-        attendance.leave(false, round, &mut within(HASTE));
+    if is_interrupted {
+        attendance.leave(false, round, &[], &mut within(HASTE));
         return error;
     }
-    attendance.leave(false, round, &mut || watch(1.0));
-    if let (Error::Failed { failure, left_out }, true) = (&mut error, is_client) {
-        let complaint = attendance.look(|peers| peers[0].farewell()?.complaint.clone());
-        match (complaint, server_trouble) {
-            (Some(complaint), _) => *failure = Failure::ServerGaveUp(complaint.chars().take(4000).collect()),
-            _ if matches!(failure, Failure::NoServer { .. }) => {}
-            (None, Some(reason)) if reason != Reason::Left => *failure = Failure::ServerGone(reason),
-            (None, _) => *left_out = named(attendance, missing(attendance)),
+    let server_trouble =
+        attendance.look(|peers| peers.first()?.reason()).filter(|reason| *reason != Reason::Left);
+    attendance.leave(false, round, &[], &mut || watch(1.0));
+    if let (Error::Failed { failure, left_out }, Role::Client) = (&mut error, attendance.role()) {
+        match (attendance.look(|peers| peers[0].farewell()?.complaint.clone()), server_trouble) {
+            (Some(complaint), _) => {
+                *failure = Failure::ServerGaveUp(complaint.chars().take(4000).collect());
+                left_out.clear();
+            }
+            (None, Some(reason)) if !matches!(failure, Failure::NoServer { .. }) => {
+                *failure = Failure::ServerGone(reason)
+            }
+            _ => *left_out = suspects(attendance, failure),
         }
     }
     error

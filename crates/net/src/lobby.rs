@@ -46,9 +46,12 @@ pub fn among_peers(
     watch: Watch,
 ) -> Result<(), Error> {
     let (federation, needed) = (attendance.federation(), committee.len() - tolerated);
+    let mut most = 0;
     let decision = wait(attendance, 1, watch, |peers, is_late| {
         let fellows = peers.iter().filter(|peer| committee.contains(&peer.number));
         let came = 1 + fellows.clone().filter(|peer| peer.is_present()).count();
+        // Those who started first also give up first.
+        most = most.max(came);
         let differs = |peer: &&Peer| matches!(peer.reason(), Some(Reason::Differs(_)));
         let differing: Vec<&Peer> = fellows.filter(differs).collect();
         if came >= needed {
@@ -67,7 +70,7 @@ pub fn among_peers(
                         (federation.label(attendance.me()), federation.label(first) + &more);
                     Error::Differs { party, others, difference }
                 }
-                None => Failure::TooFew { came, parties: committee.len(), needed }.into(),
+                None => Failure::TooFew { came: most, parties: committee.len(), needed }.into(),
             })
         })
     });

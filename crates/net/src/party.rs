@@ -139,7 +139,7 @@ impl Party {
             .run(&attendance, &terms, Downloading::new(client, job.clone()), watch)
             .and_then(|downloaded| Ok(downloaded?))
             .map_err(|error| ending::fail(&attendance, error, round, watch))?;
-        attendance.leave(true, round, &mut || watch(1.0));
+        attendance.leave(true, round, &[], &mut || watch(1.0));
         let tally = Tally::without(missing, plan.parties(), plan.cost().rounds);
         Ok(Outcome { value, report: ending::report(&attendance, session, Plan::Sum(plan.clone()), tally) })
     }
@@ -181,7 +181,7 @@ impl Party {
 
         // Leaving makes every peer leave, and makes a relay say what it knows.
         let mut known = ending::missing(&attendance);
-        attendance.leave(!excluded.contains(&me), round, &mut || watch(1.0));
+        attendance.leave(!excluded.contains(&me), round, &excluded, &mut || watch(1.0));
         if !is_direct {
             known = ending::missing(&attendance);
         }

@@ -131,7 +131,7 @@ impl Gathered<'_> {
     /// Tells the parties that the aggregation is off, and why.
     pub fn decline(self, why: impl ToString) {
         self.attendance.complain(why.to_string());
-        self.attendance.leave(false, self.session.timeouts.round, &mut || true);
+        self.attendance.leave(false, self.session.timeouts.round, &[], &mut || true);
     }
 
     /// Runs it.
@@ -143,7 +143,8 @@ impl Gathered<'_> {
             Plan::Committee(plan) => self.relay(plan, watch).map(|tally| (None, tally)),
         };
         let (sum, tally) = served.map_err(|error| ending::fail(&self.attendance, error, round, watch))?;
-        self.attendance.leave(true, round, &mut || watch(1.0));
+        let late: Vec<usize> = tally.missing.iter().map(|&(party, _)| party).collect();
+        self.attendance.leave(true, round, &late, &mut || watch(1.0));
         let (value, weight) = sum.unzip();
         let report = ending::report(&self.attendance, &self.session, self.plan.clone(), tally);
         Ok(Served { value, report: Report { weight, ..report } })

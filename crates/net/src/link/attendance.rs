@@ -214,8 +214,9 @@ impl<'a> Attendance<'a> {
     }
 
     /// Says farewell after the last message, and waits for the answer of each peer that shows signs of
-    /// life. A dead one has been silent for long enough by now, and costs no second wait.
-    pub fn leave(&self, finished: bool, round: Duration, watch: &mut dyn FnMut() -> bool) {
+    /// life. A dead one has been silent for long enough by now, and a slow one is among the `late`, so
+    /// neither costs a second wait.
+    pub fn leave(&self, finished: bool, round: Duration, late: &[usize], watch: &mut dyn FnMut() -> bool) {
         self.with(|run, _| (run.leaving, run.farewell.finished, run.inbox) = (true, finished, Vec::new()));
         self.network.board.ring();
         let (since, silence) = (Instant::now(), round.max(2 * self.network.board.idle_limit()));
@@ -223,7 +224,7 @@ impl<'a> Attendance<'a> {
             let Peer { stream, link, .. } = *peer;
             let needs_messages = stream.started && peer.is_alive(silence) && since.elapsed() < 4 * silence;
             let is_polite = stream.is_on(link) && (stream.gone.is_none() || !stream.said_farewell);
-            needs_messages || is_polite && since.elapsed() < COURTESY
+            needs_messages && !late.contains(&peer.number) || is_polite && since.elapsed() < COURTESY
         };
         while self.watch(|peers| (!peers.iter().any(is_awaited)).then_some(())).is_none() && watch() {}
     }

@@ -166,6 +166,7 @@ impl Board {
                 Frame::Leave { to, farewell } if to == run.attempt => {
                     let from_member = Farewell { finished: farewell.finished, ..Farewell::default() };
                     stream.farewell = Some(if self.role == Role::Client { farewell } else { from_member });
+                    stream.excused = run.farewell.complaint.is_some() && stream.is_present();
                     stream.end(Reason::Left);
                 }
                 _ => return Ok(()),

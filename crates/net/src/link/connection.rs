@@ -85,13 +85,18 @@ async fn read(
                     if !assembly.expect(route, len, part, spool.as_deref()).map_err(spool_failed)? {
                         return Err(Reason::Malformed);
                     }
-                    read_more(&mut input, assembly.buffer(&mut scratch), part).await?;
+                    // Part of a chunk counts too, so that even very short connections make progress.
+                    let buffer = assembly.buffer(&mut scratch);
+                    let before = buffer.len();
+                    let read = read_more(&mut input, buffer, part).await;
+                    let came = buffer.len() - before;
                     board.arrived(
                         peer,
                         attempt,
-                        part,
-                        assembly.accept(part, &scratch).map_err(spool_failed)?,
+                        came,
+                        assembly.accept(came, &scratch).map_err(spool_failed)?,
                     )?;
+                    read?;
                 }
             }
             break;

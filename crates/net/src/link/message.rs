@@ -149,8 +149,8 @@ impl Assembly {
         Ok(Body::Spooled(file, self.file_len - len as u64))
     }
 
-    /// The buffer to append the expected chunk to: the message's own, or else `scratch`. Whatever a broken
-    /// connection left of a chunk is dropped.
+    /// The buffer to append the expected chunk to: the message's own, or else `scratch`. Whatever a replaced
+    /// connection left in it is dropped.
     pub fn buffer<'a>(&'a mut self, scratch: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
         let (buffer, keep) = match &mut self.partial {
             Some((Message { body: Body::Owned { bytes, .. }, .. }, filled)) => (bytes, *filled),

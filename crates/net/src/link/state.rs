@@ -105,6 +105,8 @@ pub struct Stream {
     /// Why nothing more will come.
     pub gone: Option<Reason>,
     pub farewell: Option<Farewell>,
+    /// Whether it left only after this site had given up.
+    pub excused: bool,
     pub heard: Option<Instant>,
 
     pub outbox: Outbox,
@@ -156,7 +158,7 @@ impl Stream {
 
     /// What is wrong with the peer, if anything.
     pub fn reason(&self, link: &Link) -> Option<Reason> {
-        if self.farewell.as_ref().is_some_and(|farewell| farewell.finished) {
+        if self.excused || self.farewell.as_ref().is_some_and(|farewell| farewell.finished) {
             return None;
         }
         let (differs, other) = match &link.trouble {

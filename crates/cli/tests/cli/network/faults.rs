@@ -16,9 +16,9 @@ const MIDWAY: u64 = 1_000_000;
 
 #[test]
 fn broken_connections_lose_nothing() {
-    side_by_side([(SUM, 300_000), (PEERS, 10_000), (RELAY, 4000)], |(shape, dim)| {
+    side_by_side([(SUM, 100_000), (PEERS, 10_000), (RELAY, 3000)], |(shape, dim)| {
         let sites = Sites::new(shape, 5, dim);
-        let wire = Wire::breaking(&sites, 400_000);
+        let wire = Wire::breaking(&sites, 100_000);
         let reports = sites.expect(sites.join(0..5).into_iter().chain(sites.serve("")), 2.0);
         assert!(reports.iter().all(|report| report["counted"] == 5));
         assert!(wire.connections.load(Relaxed) > 20, "{shape}");

@@ -100,7 +100,7 @@ fn of_two_processes_with_one_key_only_one_takes_part() {
             .iter_mut()
             .position(|twin| twin.child.try_wait().unwrap().is_some_and(|status| status.success()))
     });
-    assert!(!twins[1 - winner].said("stderr").contains("started"));
+    assert!(!twins[1 - winner].said("stderr").contains(": started"));
 }
 
 #[test]

@@ -75,7 +75,7 @@ fn uploads_beyond_the_servers_budget_pass_through_its_spool() {
 
     // A limit on the size of files stands in for a full disk.
     let again = |args: String| {
-        args.replace("--id one", "--id two --allow-repeat").replace("--output o", "--output x")
+        args.replace("--id one", "--id two").replace("--output o", "--allow-repeat --output x")
     };
     let limited = sites.lab.command_after(
         "trap '' XFSZ; ulimit -f 64",

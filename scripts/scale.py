@@ -1,0 +1,95 @@
+"""Measures the CPU time and peak memory of real processes on loopback, and checks their results.
+
+    cargo build --release && python scripts/scale.py [overhead] [large] [server] [clients] [tree]
+
+It needs NumPy, GNU time, and about 12 GB each of memory and temporary disk space.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sites import Ended, Sites, release_build, succeed
+
+SEARCH = "median --bits 10 --range 1"
+
+
+@contextmanager
+def federation(binary: Path, settings: str, parties: int, dim: int) -> Iterator[Sites]:
+    # All sites share this machine's cores, so a round takes as long as all of theirs together.
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Sites(binary, Path(folder), f"{settings} --timeout 600", parties, dim) as sites,
+    ):
+        yield sites
+
+
+def aggregate(sites: Sites, round_id: str) -> list[Ended]:
+    """The parties' ends, and then the server's."""
+    server = sites.serve(round_id)
+    ended = succeed([sites.join(party, round_id) for party in range(sites.parties)] + server)
+    assert all(end.report["counted"] == sites.parties for end in ended)
+    return ended
+
+
+def measure(binary: Path, settings: str, parties: int, dim: int) -> None:
+    with federation(binary, settings, parties, dim) as sites:
+        start = time.monotonic()
+        ended = aggregate(sites, "one")
+        wall, report = time.monotonic() - start, ended[0].report
+        error = sites.error(report)
+    assert error <= (1e-6 if report["rule"] == "mean" else 2**-10), error
+    peak = max(end.peak_mb for end in ended[:parties])
+    print(f"{settings}, {parties} parties, {dim:,} values: {wall:.1f} s, error {error:.1e}")
+    if "tree" in report["plan"]:
+        print(f"  committees in each level: {report['plan']['tree']['levels']}")
+    cpu = [end.cpu_s for end in ended[:parties]]
+    print(f"  party: {statistics.mean(cpu):.2f} s CPU (most {max(cpu):.2f}), peak {peak:.0f} MB", end="")
+    print(f" = {peak / (4e-6 * dim):.2f} x its update")
+    for server in ended[parties:]:
+        print(f"  server: {server.cpu_s:.2f} s CPU, peak {server.peak_mb:.0f} MB")
+
+
+def overhead(binary: Path, settings: str, parties: int) -> None:
+    """All processes against `simulate` on the same files, in turns: the median of five runs of each."""
+    with federation(binary, settings, parties, 10**6) as sites:
+        files = " ".join(f"p{party}.npy" for party in range(parties))
+        simulate = f"simulate {settings.replace('--relay', '')} {files} --output simulated.npy"
+        runs = []
+        for turn in range(5):
+            [simulated] = succeed([sites.run("simulated", simulate)])
+            real = sum(end.cpu_s for end in aggregate(sites, str(turn)))
+            runs.append((real, simulated.cpu_s, simulated.report["cpu_s"]["total"]))
+    real, process, inside = (statistics.median(column) for column in zip(*runs, strict=True))
+    print(f"{settings}, {parties} parties: {real:.3f} s CPU; simulate {process:.3f} s", end="")
+    print(f" ({real / process:.2f} x), of which {inside:.3f} s in the parties ({real / inside:.2f} x)")
+
+
+def main() -> None:
+    searches = [("mean", 5), ("mean", 20), (SEARCH, 5), ("median", 5), (f"{SEARCH} --relay", 5)]
+    sizes = {
+        "large": [("mean", 5, 10**8), (SEARCH, 5, 10**8)],
+        "server": [("mean", parties, 10**7) for parties in (5, 10, 20, 40)],
+        "clients": [("mean --faulty 100 --dropouts 100", 1000, 10**5)],
+        "tree": [(f"{SEARCH} --faulty 3 --committees 6", 120, 10**4)],
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["overhead", *sizes])
+    parser.add_argument("--binary", type=Path, default=release_build())
+    args = parser.parse_args()
+    for part in args.parts:
+        print(f"== {part}", flush=True)
+        if part == "overhead":
+            for settings, parties in searches:
+                overhead(args.binary, settings, parties)
+        else:
+            for size in sizes[part]:
+                measure(args.binary, *size)
+
+
+if __name__ == "__main__":
+    main()
