@@ -114,10 +114,9 @@ impl Party {
         let (session, plan) = (job.session(), job.plan());
         let deferred = Arc::new(Deferred::new(ledger.clone()));
         let site = sum::Site { identity: self.identity.clone(), ledger: deferred.clone() };
-        let client = sum::Client::new(job.clone(), site, update.clone(), weight, Rng::system())?;
+        let client = sum::Client::new(job.clone(), site, update, weight, Rng::system())?;
         // The client would find out only when it is about to upload, and keep the others waiting.
-        ledger.check_vector(&update.digest()).map_err(InputError::from)?;
-        drop(update);
+        ledger.check_vector(client.update_digest()).map_err(InputError::from)?;
 
         let message = plan.max_message_len().max(download::max_message_len(plan.parties(), &session.layout));
         let entry = Entry {

@@ -118,6 +118,11 @@ impl Client {
         Ok(client)
     }
 
+    /// The digest that the client will claim in the ledger before it uploads. It is as private as the update.
+    pub fn update_digest(&self) -> &Digest {
+        &self.state.update_digest
+    }
+
     /// The round that this client waits for the server to close.
     fn round(&self) -> Option<Round> {
         match self.state.stage {
