@@ -87,8 +87,19 @@ pub fn before_server(attendance: &Attendance, terms: &Terms, watch: Watch) -> Re
     let federation = attendance.federation();
     wait(attendance, 2, watch, |peers, is_late| {
         let server = &peers[0];
-        if let Some(difference) = my_difference(server, terms) {
-            let others = if server.terms().is_some() { "the other parties" } else { "the server" };
+        // A server that cannot start shows no terms, but says who stood in the way.
+        let told = server.farewell().into_iter().flat_map(|farewell| &farewell.missing).find_map(|missing| {
+            match missing {
+                (party, Reason::Differs(difference)) if *party == attendance.me() => Some(difference.clone()),
+                _ => None,
+            }
+        });
+        if let Some(difference) = my_difference(server, terms).or(told) {
+            let others = if server.terms().is_some() || server.farewell().is_some() {
+                "the other parties"
+            } else {
+                "the server"
+            };
             let party = federation.label(attendance.me());
             return Some(Err(Error::Differs { party, others: others.into(), difference }));
         }

@@ -7,6 +7,7 @@ use hushsum::beacon::{BeaconError, Chain};
 use hushsum::{InputError, Options, PublicKey, Rule};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::key;
 
@@ -172,11 +173,11 @@ pub(super) fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T,
     })
 }
 
-/// A site's name without the spaces around it, or what is wrong with it.
+/// A site's name without the spaces around it and with its accents composed, or what is wrong with it.
 pub fn parse_name(text: &str) -> Result<String, &'static str> {
-    let name = text.trim();
+    let name: String = text.trim().nfc().collect();
     let fits = (1..=100).contains(&name.chars().count()) && !name.contains(char::is_control);
-    fits.then(|| name.into()).ok_or("a name has 1 to 100 characters, and no control characters")
+    fits.then_some(name).ok_or("a name has 1 to 100 characters, and no control characters")
 }
 
 /// An address without the spaces around it, or what is wrong with it.

@@ -305,6 +305,9 @@ impl Board {
                 let others = (0..self.me).filter(|&party| party != peer);
                 farewell.missing = others.filter_map(reason).take(MOST_NAMED).collect();
             }
+            if let Some(difference) = run.streams[peer].difference.clone().filter(|_| self.role.is_server()) {
+                farewell.missing.push((peer, Reason::Differs(difference)));
+            }
             Frame::Leave { to, farewell }.append_to(&mut due.frames);
             self.changed.notify_all();
         }

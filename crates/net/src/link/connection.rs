@@ -29,7 +29,7 @@ impl Board {
 /// Carries frames until the connection ends, and returns why it did.
 pub async fn converse(board: &Board, peer: usize, mut connection: Connection) -> Reason {
     // A server, with its many connections, keeps the default of 64 KiB for each.
-    let limit = (!board.role.is_server()).then_some(CHUNK + 2 * SMALL).or(Some(4 * SMALL));
+    let limit = Some(if board.role.is_server() { 4 * SMALL } else { CHUNK + 2 * SMALL });
     match &mut connection {
         Connection::Client(stream) => stream.get_mut().1.set_buffer_limit(limit),
         Connection::Server(stream) => stream.get_mut().1.set_buffer_limit(limit),
@@ -62,46 +62,53 @@ async fn read(
     mut input: Watched<'_, impl AsyncRead + Unpin>,
 ) -> Result<(), Reason> {
     loop {
-        let (route, len, part) = match Frame::read(&mut input).await? {
-            Frame::Chunk { route, len, part } if (1..=len.min(CHUNK)).contains(&part) => (route, len, part),
+        match Frame::read(&mut input).await? {
+            Frame::Chunk { route, len, part } if (1..=len.min(CHUNK)).contains(&part) => {
+                read_chunk(board, peer, &mut input, (route, len), part).await?
+            }
             Frame::Chunk { .. } => return Err(Reason::Malformed),
-            frame => {
-                board.hear(peer, frame)?;
-                continue;
-            }
-        };
-        loop {
-            match board.admit(peer, len)? {
-                Admission::Wait => {
-                    // It is not the peer's fault that nothing is read.
-                    input.alive.store(true, Relaxed);
-                    _ = timeout(board.idle_limit() / 4, board.bells[peer].room.notified()).await;
-                    continue;
-                }
-                Admission::Skip => _ = io::copy(&mut (&mut input).take(part as u64), &mut io::sink()).await?,
-                Admission::Take(attempt, assembly, spool) => {
-                    let (mut assembly, mut scratch) = (assembly.lock().await, Vec::new());
-                    let spool_failed = |error| board.spool_failed(error);
-                    if !assembly.expect(route, len, part, spool.as_deref()).map_err(spool_failed)? {
-                        return Err(Reason::Malformed);
-                    }
-                    // Part of a chunk counts too, so that even very short connections make progress.
-                    let buffer = assembly.buffer(&mut scratch);
-                    let before = buffer.len();
-                    let read = read_more(&mut input, buffer, part).await;
-                    let came = buffer.len() - before;
-                    board.arrived(
-                        peer,
-                        attempt,
-                        came,
-                        assembly.accept(came, &scratch).map_err(spool_failed)?,
-                    )?;
-                    read?;
-                }
-            }
-            break;
+            frame => board.hear(peer, frame)?,
         }
     }
+}
+
+async fn read_chunk(
+    board: &Board,
+    peer: usize,
+    input: &mut Watched<'_, impl AsyncRead + Unpin>,
+    (route, len): (usize, usize),
+    mut left: usize,
+) -> Result<(), Reason> {
+    let (attempt, assembly, spool) = loop {
+        match board.admit(peer, len)? {
+            Admission::Take(attempt, assembly, spool) => break (attempt, assembly, spool),
+            Admission::Skip => {
+                io::copy(&mut input.take(left as u64), &mut io::sink()).await?;
+                return Ok(());
+            }
+            Admission::Wait => {
+                // It is not the peer's fault that nothing is read.
+                input.alive.store(true, Relaxed);
+                _ = timeout(board.idle_limit() / 4, board.bells[peer].room.notified()).await;
+            }
+        }
+    };
+    let (mut assembly, mut scratch) = (assembly.lock().await, Vec::new());
+    let spool_failed = |error| board.spool_failed(error);
+    if !assembly.expect(route, len, left, spool.as_deref()).map_err(spool_failed)? {
+        return Err(Reason::Malformed);
+    }
+    while left > 0 {
+        let (buffer, room) = assembly.buffer(&mut scratch);
+        let before = buffer.len();
+        let read = read_more(input, buffer, left.min(room)).await;
+        // Part of a chunk counts too, so that even very short connections make progress.
+        let came = buffer.len() - before;
+        board.arrived(peer, attempt, came, assembly.accept(came, &scratch).map_err(spool_failed)?)?;
+        read?;
+        left -= came;
+    }
+    Ok(())
 }
 
 async fn write(board: &Board, peer: usize, mut output: impl AsyncWrite + Unpin) -> Result<(), Reason> {

@@ -48,7 +48,7 @@ pub struct Farewell {
     pub finished: bool,
     /// Why a server gave up.
     pub complaint: Option<String>,
-    /// What a relay knows of the parties that are missing.
+    /// What a relay knows of the missing parties, and what any server holds against the receiver.
     pub missing: Vec<(usize, Reason)>,
 }
 

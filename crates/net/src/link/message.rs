@@ -17,6 +17,9 @@ const BUDGET: usize = 64 << 20;
 /// A file's space comes back only with its last message, so each is used up to this length.
 const FILE_LEN: u64 = 256 << 20;
 
+/// What each connection holds on its way to the spool.
+const SCRATCH: usize = 1 << 15;
+
 /// What keeping a message costs beside its bytes.
 const OVERHEAD: usize = 128;
 
@@ -149,18 +152,18 @@ impl Assembly {
         Ok(Body::Spooled(file, self.file_len - len as u64))
     }
 
-    /// The buffer to append the expected chunk to: the message's own, or else `scratch`. Whatever a replaced
-    /// connection left in it is dropped.
-    pub fn buffer<'a>(&'a mut self, scratch: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
-        let (buffer, keep) = match &mut self.partial {
-            Some((Message { body: Body::Owned { bytes, .. }, .. }, filled)) => (bytes, *filled),
-            _ => (scratch, 0),
+    /// Where the next bytes go, and how many may: the message's own buffer, or else `scratch`. Whatever a
+    /// replaced connection left there is dropped.
+    pub fn buffer<'a>(&'a mut self, scratch: &'a mut Vec<u8>) -> (&'a mut Vec<u8>, usize) {
+        let (buffer, keep, room) = match &mut self.partial {
+            Some((Message { body: Body::Owned { bytes, .. }, .. }, filled)) => (bytes, *filled, usize::MAX),
+            _ => (scratch, 0, SCRATCH),
         };
         buffer.truncate(keep);
-        buffer
+        (buffer, room)
     }
 
-    /// Accepts the chunk of `part` bytes in the buffer, and returns the message if it is now whole.
+    /// Accepts the `part` new bytes in the buffer, and returns the message if it is now whole.
     pub fn accept(&mut self, part: usize, scratch: &[u8]) -> io::Result<Option<Message>> {
         if let Some((message, filled)) = &mut self.partial {
             if let Body::Spooled(file, start) = &message.body {

@@ -35,6 +35,9 @@ fn the_fingerprint_ignores_spelling_defaults_and_addresses() {
             "[options]\nfaulty = 1\non-exit = \"continue\"\nclip = false\n[timeouts]\njoin = 120.0\nbandwidth = 20",
         ),
     ];
+    let [composed, decomposed] =
+        ["\u{e9}", "e\u{301}"].map(|name| parse(&plain.replace("site 1", name)).fingerprint());
+    assert_eq!(composed, decomposed);
     same.iter().for_each(|same| assert_eq!(parse(same).fingerprint(), parse(&plain).fingerprint(), "{same}"));
 }
 

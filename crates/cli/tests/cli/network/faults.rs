@@ -143,3 +143,19 @@ fn a_full_disk_leaves_no_partial_output_and_spares_the_others() {
     sites.expect(sites.join(0..2).into_iter().chain(sites.serve("")), 1.0);
     full.fails(2, &["o2.npz"]);
 }
+
+#[test]
+fn a_party_that_is_slow_but_in_time_is_included() {
+    side_by_side([(SUM, 100_000), (PEERS, DIM), (RELAY, DIM)], |(shape, dim)| {
+        let sites = Sites::hasty(shape, dim);
+        let wire = Wire::holding(&sites, MIDWAY);
+        let (parties, server) = (sites.join(0..5), sites.serve(""));
+        wire.meanwhile(|| parties[4].signal(Signal::STOP));
+        // On committees this is long enough for its connections to be given up.
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        parties[4].signal(Signal::CONT);
+        assert!(
+            sites.expect(parties.into_iter().chain(server), 2.0).iter().all(|report| report["counted"] == 5)
+        );
+    });
+}

@@ -120,3 +120,13 @@ fn both_ends_check_the_others_key() {
     let wary = sites.join_with(1, |args| args.replace(FILE, "own.toml"));
     until(|| wary.said("stderr").contains("has another key").then_some(()));
 }
+
+#[test]
+fn an_odd_one_that_cannot_be_spared_is_named_to_everyone() {
+    let sites = Sites::new(SUM, 4, 3);
+    sites.edit(FILE, "# dropouts = 1", "dropouts = 0");
+    sites.lab.save("p0.npz", &update(0.0, 4));
+    for (at, process) in sites.join(0..4).into_iter().chain(sites.serve("")).enumerate() {
+        process.fails(if at == 0 { 2 } else { 3 }, &["party 0 (party-0)", "\"w\" has shape [4], not [3]"]);
+    }
+}

@@ -3,11 +3,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use hushsum::{DType, Update};
+use hushsum_net::{Contribution, Party};
 use serde_json::json;
 
-use super::sites::{Sites, until, update};
+use super::sites::{FILE, Sites, until, update};
 use super::wire::Wire;
-use super::{PEERS, RELAY, SUM};
+use super::{PEERS, RELAY, SUM, side_by_side};
 use crate::lab::{RULES, tensor};
 
 #[test]
@@ -86,4 +87,19 @@ fn uploads_beyond_the_servers_budget_pass_through_its_spool() {
     for process in [party(0), party(1), server] {
         process.fails(3, &["cannot keep waiting messages"]);
     }
+}
+
+#[test]
+fn a_training_loop_keeps_its_connections() {
+    let sites = Sites::new(PEERS, 5, 1);
+    let wire = Wire::breaking(&sites, u64::MAX);
+    let open =
+        |me| Party::open(&sites.lab.path(FILE), &sites.lab.path(&format!("f/party-{me}.key"))).unwrap();
+    side_by_side([0, 1, 2, 3, 4].map(open), |mut party| {
+        for round in [0.0, 10.0, 20.0] {
+            let contribution = Contribution::new(round.to_string(), update(round + party.number() as f64, 1));
+            assert_eq!(party.aggregate(contribution, &mut |_| true).unwrap().value, update(round + 2.0, 1));
+        }
+    });
+    assert_eq!(wire.connections.load(Relaxed), 5 * 4 / 2);
 }
