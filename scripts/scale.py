@@ -2,7 +2,8 @@
 
     cargo build --release && python scripts/scale.py [overhead] [large] [server] [clients] [tree]
 
-It needs NumPy, GNU time, and about 12 GB each of memory and temporary disk space.
+It needs NumPy, GNU time and 10 GB of temporary disk space. The 1,000 processes of `clients` take about 20 GB
+of memory together.
 """
 
 import argparse

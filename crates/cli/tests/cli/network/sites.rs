@@ -38,7 +38,7 @@ impl Sites {
     pub fn hasty(options: &str, dim: usize) -> Self {
         let round = if options.contains(super::SUM) { 6 } else { 2 };
         let sites = Self::new(&format!("{options} --timeout {round}"), 5, dim);
-        sites.edit(FILE, &format!("join = {}", 4 * round), "join = 7");
+        sites.edit(FILE, &format!("join = {}", 4 * round), "join = 12");
         sites
     }
 
