@@ -56,7 +56,8 @@ impl Error {
     pub fn hint(&self) -> Option<&'static str> {
         match self {
             Self::Memory(_) | Self::Traffic { .. } => Some(
-                "use fewer parties or values, or --sampled for a committee rule; `hushsum plan` predicts the cost without running anything",
+                "use fewer parties or values, or --sampled for a committee rule; `hushsum plan` predicts \
+                 the cost without running anything",
             ),
             Self::Input(InputError::NotForRule { option, .. }) => Some(match *option {
                 "threat" => "only sum and mean have a server; the other rules withstand --faulty cheaters",

@@ -52,7 +52,8 @@ impl Update {
         Layout(self.iter().map(spec).collect())
     }
 
-    /// A hash of the values. It is as private as they are, since it confirms a guess.
+    /// A hash of the values. It is as private as they are, since it confirms a guess. Ledgers on disk
+    /// depend on it, so it must never change.
     pub fn digest(&self) -> Digest {
         let pieces: Vec<&[u8]> =
             self.tensors.iter().flat_map(|tensor| tensor.bytes().chunks(1 << 20)).collect();

@@ -36,7 +36,7 @@ impl Plan {
     /// What a run without faults costs.
     pub fn cost(&self) -> Cost {
         let tree = &self.tree;
-        let seats = |level: usize| if level == 0 { tree.parties } else { tree.levels[level] * tree.upper_members } as f64;
+        let seats = |level: usize| tree.levels[level] as f64 * self.mean_members(level);
         let sent =
             (0..tree.levels.len()).map(|level| seats(level) * self.typical_seat(level).sent).sum::<f64>();
         // Hellos go once between two parties, whatever seats they have.

@@ -13,6 +13,7 @@ pub mod complaint;
 mod cost;
 pub mod dealing;
 mod dispute;
+mod guarantees;
 mod job;
 mod keys;
 mod king;

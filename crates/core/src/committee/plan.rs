@@ -159,68 +159,6 @@ impl Plan {
         let random_rows = (hand_ups * self.tree.tolerated * tally.blocks()).div_ceil(rate);
         Some(Shape { bit_rows: if level == 0 { tally.bit_rows() } else { 0 }, random_rows })
     }
-
-    /// What the plan promises and what it reveals, in plain sentences.
-    pub fn guarantees(&self) -> Vec<String> {
-        let Self { faulty, rank, .. } = *self;
-        let (parties, tolerated) = (self.parties(), self.tree.tolerated);
-        let result = match self.keys {
-            Keys::Mean(grid) => format!(
-                "is the mean of the honest values and of at most {faulty} others within ±{}, to a step of {:.1e}",
-                grid.range,
-                grid.step()
-            ),
-            Keys::Sign => format!(
-                "is the sign of a value between the honest ones of rank {} and {rank}, with -1 for zero",
-                rank - faulty
-            ),
-            Keys::Linear(grid) => format!(
-                "lies between the honest values of rank {} and {rank}, give or take {:.1e}",
-                rank - faulty,
-                grid.step() / 2.0
-            ),
-            Keys::Float { bits: 64 } => {
-                format!("lies between the honest values of rank {} and {rank}", rank - faulty)
-            }
-            Keys::Float { bits } => format!(
-                "lies between the honest values of rank {} and {rank}, with floats cut to their leading {bits} bits",
-                rank - faulty
-            ),
-        };
-        let seen = match self.keys {
-            Keys::Mean(_) => "the sums of the values' high and low parts",
-            _ => "how many values lie below each pivot of the search",
-        };
-        let chance = match self.failure_probability {
-            0.0 => format!(
-                "No committee can have more than the {tolerated} faulty members that it tolerates, whatever the seed."
-            ),
-            risk => format!(
-                "Both fail if some committee gets more than {tolerated} faulty members. If the faulty parties were fixed before the \
-                 seed was known, that has a probability of at most 2^{:.1}{}.",
-                (risk.log2() * 10.0).ceil() / 10.0,
-                if self.seed == Seed::Roster { " for each roster that they try" } else { "" },
-            ),
-        };
-        let exit = match self.on_exit {
-            OnExit::Continue => {
-                "If a party leaves in mid-search, the others finish, and those who see the counts can learn about one bit of each of its values."
-            }
-            OnExit::Fail => {
-                "If a party leaves in mid-search, the aggregation fails and names it, so that its values stay hidden."
-            }
-        };
-        vec![
-            format!(
-                "While at most {faulty} of the {parties} parties cheat or crash and messages arrive in time, every honest party gets the same result. In each coordinate it {result}."
-            ),
-            format!(
-                "Everyone learns the result, and the root committee also learns {seen}. A coalition of up to {faulty} sees only such totals, even if it controls the network."
-            ),
-            chance,
-            exit.into(),
-        ]
-    }
 }
 
 /// The rank of a quantile, which faulty parties must be unable to reach on their own.

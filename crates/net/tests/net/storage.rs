@@ -2,9 +2,12 @@
 
 use std::fs;
 
-use hushsum::{Ledger, LedgerError};
+use hushsum::{Ledger, LedgerError, Update};
 use hushsum_net::{FileLedger, Key, key};
 use tempfile::TempDir;
+
+/// The secret key of that document's first test vector.
+const RFC_8032_SECRET: &str = "9d61b19deffd5a60ba844af492ec2cc44449c5697b326919703bac031cae7f60";
 
 #[test]
 fn a_key_file_has_a_fixed_format() {
@@ -17,8 +20,7 @@ fn a_key_file_has_a_fixed_format() {
         !format!("{new:?}").contains(fs::read_to_string(&path).unwrap().trim().rsplit(':').next().unwrap())
     );
 
-    // The first test vector of RFC 8032.
-    let secret = "9d61b19deffd5a60ba844af492ec2cc44449c5697b326919703bac031cae7f60";
+    let secret = RFC_8032_SECRET;
     let load = |text: String| fs::write(&path, text).map(|()| Key::load(&path)).unwrap();
     let public = load(format!("# ours\r\nhushsum-secret-key-v1:{secret} \r\n")).unwrap().public();
     assert_eq!(
@@ -31,6 +33,26 @@ fn a_key_file_has_a_fixed_format() {
     assert!(
         load(format!("hushsum-secret-key-v1:{}", &secret[2..])).unwrap_err().to_string().contains("damaged")
     );
+}
+
+/// A change to any hash under these names would make every ledger forget what it holds.
+#[test]
+fn a_ledger_of_version_1_is_still_read() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("site.key");
+    Key::generate().save(&path).unwrap();
+    fs::write(&path, format!("hushsum-secret-key-v1:{RFC_8032_SECRET}")).unwrap();
+    let entries = folder.path().join("ledger-d75a980182b10ab7/version-1");
+    fs::create_dir_all(&entries).unwrap();
+    for name in [
+        "132b0d814e80c424d6dcbb7c806dbeb9aa47e942ca8c645c3a40565108562dc1",
+        "0ba24ee0842b39c009794ea1107fe3b69e493bd471fa49df582b003d898e5930",
+    ] {
+        fs::write(entries.join(name), "").unwrap();
+    }
+    let ledger = FileLedger::beside(&path, &Key::load(&path).unwrap()).unwrap();
+    assert_eq!(ledger.claim_round("round-1", 0), Err(LedgerError::IdUsed { id: "round-1".into() }));
+    assert_eq!(ledger.claim_vector(&Update::from(vec![1f32, 2.0]).digest()), Err(LedgerError::VectorUsed));
 }
 
 #[test]

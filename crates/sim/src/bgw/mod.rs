@@ -38,7 +38,7 @@ pub fn plan(rule: Rule, parties: usize, layout: &Layout, options: &Options) -> R
 pub fn guarantees(plan: &Plan) -> Vec<String> {
     let secrecy = format!(
         "Everyone learns the result, and the root committee also learns how many values lie below each pivot of \
-         the search. Any {} parties learn nothing more, given synchronous rounds, private links and an ideal \
+         the search. A coalition of up to {} learns no more, given synchronous rounds, private links and an ideal \
          broadcast channel in each committee. This engine runs only in the simulator.",
         plan.faulty()
     );
