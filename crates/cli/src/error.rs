@@ -56,7 +56,7 @@ impl Error {
     pub fn hint(&self) -> Option<&'static str> {
         match self {
             Self::Memory(_) | Self::Traffic { .. } => Some(
-                "use fewer parties or values, or --sampled for a committee rule; `hushsum plan` predicts \
+                "use fewer parties or values, a lower --faulty, or --sampled; `hushsum plan` predicts \
                  the cost without running anything",
             ),
             Self::Input(InputError::NotForRule { option, .. }) => Some(match *option {
