@@ -63,7 +63,7 @@ impl Default for Timeouts {
     }
 }
 
-/// The public facts of one aggregation. Its [`digest`](Self::digest) enters every key and signature,
+/// The public facts of one aggregation. Their hash enters every key and signature,
 /// so parties that disagree on any of them cannot aggregate by mistake.
 #[derive(Debug, Clone)]
 pub struct Session {
