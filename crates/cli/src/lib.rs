@@ -1,6 +1,7 @@
 //! The `hushsum` command, as a library that other programs can embed, and its tensor files.
 
 mod demo;
+pub mod embed;
 mod error;
 pub mod files;
 mod memory;

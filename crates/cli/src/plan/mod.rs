@@ -57,7 +57,7 @@ pub struct Args {
 
 /// All that the command prints, in either form.
 #[derive(Serialize)]
-struct Report {
+pub struct Report {
     rule: Rule,
     parties: usize,
     dim: usize,
@@ -85,16 +85,18 @@ struct Link {
 }
 
 pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
-    let report = Report::new(args)?;
+    let report = Report::new(args, None)?;
     Ok(if args.json { text::json(out, &report) } else { report.print(out) }?)
 }
 
 impl Report {
-    fn new(args: &Args) -> Result<Self, Error> {
+    /// A `layout` takes the place of the one that the arguments name.
+    pub fn new(args: &Args, layout: Option<Layout>) -> Result<Self, Error> {
         let (rule, parties) = (args.rule.rule, args.parties);
-        let layout = match &args.like {
-            Some(path) => TensorFile::open(path)?.layout(),
-            None => Layout::flat(DType::Float32, args.dim.expect("required without --like")),
+        let layout = match (layout, &args.like) {
+            (Some(layout), _) => layout,
+            (None, Some(path)) => TensorFile::open(path)?.layout(),
+            (None, None) => Layout::flat(DType::Float32, args.dim.expect("required without --like")),
         };
         let plan = args.engine.plan(rule, parties, &layout, &args.settings.options())?;
         let (guarantees, cost) = (args.engine.guarantees(&plan), args.engine.cost(&plan));

@@ -6,7 +6,7 @@ mod summary;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use hushsum::{DType, InputError, Inputs, Layout};
+use hushsum::{DType, InputError, Inputs, Layout, Update};
 use hushsum_sim::{Engine, Scenario, Simulated, committee, sum};
 use strum::{EnumMessage, VariantArray};
 
@@ -113,14 +113,15 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     Ok(if args.json { text::json(out, &report) } else { summary::print(out, &report, args) }?)
 }
 
+fn check_size(scenario: &Scenario, parties: usize, layout: &Layout) -> Result<(), Error> {
+    let plan = scenario.engine.plan_run(scenario.rule, parties, layout, &scenario.options)?;
+    limits::check(&plan, parties, layout, scenario.sampled)
+}
+
 impl Args {
     /// Checks all that the files' headers can tell, and only then reads them and runs.
     fn simulate(&self) -> Result<Simulated, Error> {
-        let mut scenario = self.scenario();
-        if let Some(path) = &self.beacon {
-            let (_, randomness) = files::read_beacon(path, hushsum::beacon::identify)?;
-            (scenario.beacon, scenario.options.seed) = (Some(randomness), hushsum::Seed::Beacon);
-        }
+        let scenario = self.scenario()?;
         let paths: Vec<&Path> = self.files.iter().chain(&self.base).map(PathBuf::as_path).collect();
         let opened = files::open_all(&paths)?;
         let (inputs, base) = opened.split_at(self.files.len());
@@ -131,8 +132,7 @@ impl Args {
         for base in base {
             layout.check(&base.layout()).map_err(|error| InputError::Base(error.into()))?;
         }
-        let plan = self.engine.plan_run(scenario.rule, parties, &layout, &scenario.options)?;
-        limits::check(&plan, parties, &layout, self.sampled)?;
+        check_size(&scenario, parties, &layout)?;
         let output = self.output.as_ref().map(|path| Output::new(path, &layout, &opened)).transpose()?;
 
         let mut updates = files::read_all(&opened)?;
@@ -155,8 +155,27 @@ impl Args {
         Ok(simulated)
     }
 
-    fn scenario(&self) -> Scenario {
-        Scenario {
+    /// Runs on tensors in memory, or on generated values if there are none.
+    pub fn simulate_on(
+        &self,
+        updates: Option<Vec<Update>>,
+        base: Option<&Update>,
+        progress: &mut dyn FnMut(f64) -> bool,
+    ) -> Result<Simulated, Error> {
+        let scenario = self.scenario()?;
+        let (parties, dim) = self.parties.zip(self.dim).expect("required without files");
+        let layout = match &updates {
+            Some(updates) => Layout::common(updates.iter().map(Update::layout))?,
+            None => Layout::flat(DType::Float32, dim),
+        };
+        check_size(&scenario, updates.as_ref().map_or(parties, Vec::len), &layout)?;
+        let updates = updates.unwrap_or_else(|| hushsum_sim::generate(parties, dim, 0));
+        let inputs = Inputs { updates: &updates, weights: self.weights.as_deref(), base };
+        Ok(hushsum_sim::simulate_with_progress(&scenario, inputs, progress)?)
+    }
+
+    fn scenario(&self) -> Result<Scenario, Error> {
+        let mut scenario = Scenario {
             options: self.settings.options(),
             engine: self.engine,
             sampled: self.sampled,
@@ -164,7 +183,12 @@ impl Args {
             cheat: self.faults.cheat.clone(),
             cheaters: self.faults.cheaters.clone(),
             ..Scenario::new(self.rule.rule)
+        };
+        if let Some(path) = &self.beacon {
+            let (_, randomness) = files::read_beacon(path, hushsum::beacon::identify)?;
+            (scenario.beacon, scenario.options.seed) = (Some(randomness), hushsum::Seed::Beacon);
         }
+        Ok(scenario)
     }
 
     /// The library knows parties by number, and users know them by their files.
