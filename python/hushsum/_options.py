@@ -1,0 +1,83 @@
+"""Keywords, as the words of the command line. Rust parses and checks them."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Literal, TypedDict
+
+from ._errors import InputError
+
+Path = str | os.PathLike[str]
+
+
+class Settings(TypedDict, total=False):
+    """The public settings of a rule; docs/cli.md explains each. `None` leaves the default."""
+
+    faulty: int | None
+    dropouts: int | None
+    threat: Literal["malicious", "honest-keys", "curious"] | None
+    max_weight: int | None
+    bits: int | None
+    range: float | None
+    clip: bool
+    q: float | None
+    seed: Literal["roster", "beacon"] | None
+    on_exit: Literal["continue", "fail"] | None
+    committees: int | None
+    fanout: int | None
+
+
+class PlainOptions(Settings, total=False):
+    weights: Iterable[int] | None
+
+
+class SimulateOptions(PlainOptions, total=False):
+    parties: int | None
+    dim: int | None
+    drop: Iterable[int] | None
+    cheat: str | None
+    cheaters: Iterable[int] | None
+    engine: Literal["batched", "bgw"] | None
+    beacon: Path | None
+    sampled: bool
+
+
+class PlanOptions(Settings, total=False):
+    dim: int | None
+    engine: Literal["batched", "bgw"] | None
+    bandwidth: float | str | None
+    latency: float | str | None
+
+
+def words(rule: str, options: Mapping[str, object], known: Iterable[str]) -> list[str]:
+    """The rule and its options, which must be among the `known`."""
+    if not isinstance(rule, str) or rule.startswith("-"):
+        raise InputError('the first argument is the name of a rule, such as "mean" or "median"')
+    spelled = [rule]
+    for name, value in options.items():
+        if name not in known:
+            raise InputError(f"there is no option {name!r} here; there are {', '.join(sorted(known))}")
+        flag, value = "--" + name.replace("_", "-"), _builtin(value)
+        if value is True:
+            spelled.append(flag)
+        elif isinstance(value, Iterable) and not isinstance(value, str):
+            items = [str(_builtin(item)) for item in value]
+            if items or name == "weights":
+                spelled.append(f"{flag}={','.join(items)}")
+        elif value is not None and (value is not False or name not in ("clip", "sampled")):
+            spelled.append(f"{flag}={value}")
+    return spelled
+
+
+def whole_weight(weight: object) -> int | None:
+    """One party's weight, as Rust takes it."""
+    weight = _builtin(weight)
+    if weight is None:
+        return None
+    if isinstance(weight, int | float) and 0 <= weight < 2**64 and weight == int(weight):
+        return int(weight)
+    raise InputError(f"weight {weight!r} does not fit: give a whole number, such as a count of examples")
+
+
+def _builtin(value: object) -> object:
+    """NumPy's and PyTorch's numbers and arrays as Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -1,0 +1,53 @@
+//! Rust's errors as the package's two exceptions.
+
+use std::fmt::Display;
+
+use hushsum::{committee, sum};
+use pyo3::prelude::*;
+
+pyo3::import_exception!(hushsum._errors, InputError);
+pyo3::import_exception!(hushsum._errors, AggregationError);
+
+/// The caller's settings or tensors are at fault.
+pub fn input(error: impl Display) -> PyErr {
+    InputError::new_err(with_keywords(&error.to_string()))
+}
+
+fn failure(error: impl Display, parties: Vec<usize>) -> PyErr {
+    AggregationError::new_err((with_keywords(&error.to_string()), parties))
+}
+
+pub fn core(error: hushsum::Error) -> PyErr {
+    use hushsum::AggregationError::{Committee, Sum};
+    let hushsum::Error::Aggregation(cause) = &error else { return input(error) };
+    let named = match cause {
+        Sum(sum::Failure::TooFewShares { owner, .. } | sum::Failure::WrongSecret { owner }) => vec![*owner],
+        Committee(
+            committee::Failure::Left { parties } | committee::Failure::TooManyExcluded { parties, .. },
+        ) => parties.clone(),
+        _ => Vec::new(),
+    };
+    failure(error, named)
+}
+
+pub fn net(error: hushsum_net::Error) -> PyErr {
+    match &error {
+        hushsum_net::Error::Failed { left_out, .. } => {
+            failure(&error, left_out.iter().map(|missing| missing.party).collect())
+        }
+        _ => input(error),
+    }
+}
+
+pub fn command(error: hushsum_cli::embed::Error) -> PyErr {
+    if error.is_failure() { failure(error, Vec::new()) } else { input(error) }
+}
+
+/// Spells options as Python does: `--max-weight` becomes `max_weight`.
+fn with_keywords(message: &str) -> String {
+    let respell = |word: &str| match word.split_once("--") {
+        Some((before @ ("" | "(" | "'"), name)) => format!("{before}{}", name.replace('-', "_")),
+        _ => word.into(),
+    };
+    message.split(' ').map(respell).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,169 @@
+//! The public facts of an aggregation on a transport of the user's, among all members or a cohort.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hushsum::{DType, InputError, Layout, Options, Plan, Roster, Session, committee, sum};
+use pyo3::prelude::*;
+
+use crate::error;
+use crate::tensors::{self, Raw, Specs};
+use crate::threads::briefly;
+
+#[pyclass(frozen)]
+pub struct Federation(pub hushsum_net::Federation);
+
+#[pymethods]
+impl Federation {
+    /// Nothing is known of the transport, so the defaults are those for a relay.
+    #[new]
+    fn new(file: PathBuf) -> PyResult<Self> {
+        Ok(Self(hushsum_net::Federation::load(&file).map_err(error::net)?.through_relay()))
+    }
+
+    #[getter]
+    fn fingerprint(&self) -> String {
+        self.0.fingerprint().to_string()
+    }
+
+    #[getter]
+    fn rule(&self) -> String {
+        self.0.rule().to_string()
+    }
+}
+
+/// The plan for some of the members. Whoever picked them may have picked every faulty one, and tried
+/// cohorts until the seating suited them. So the count of faulty members stays, and nobody is seated:
+/// a sum runs on the complete graph, and the other rules in one committee.
+fn plan_for_cohort(
+    federation: &hushsum_net::Federation,
+    size: usize,
+    layout: &Layout,
+) -> Result<Plan, InputError> {
+    let (rule, options) = (federation.rule(), federation.options());
+    let too_small = |least: usize, why: String| {
+        let expected = format!("it needs at least {least}, since {why}");
+        (size >= least).then_some(()).ok_or(InputError::setting("cohort", format!("of {size}"), expected))
+    };
+    let tolerating = |faulty| format!("the federation file tolerates faulty = {faulty}");
+    match federation.plan(&Layout::flat(DType::Float32, 1))? {
+        Plan::Sum(whole) => {
+            too_small(whole.colluders() + 2, tolerating(whole.colluders()))?;
+            let plan = |dropouts| {
+                let options = Options { faulty: Some(whole.colluders()), dropouts, ..options.clone() };
+                sum::Plan::complete(rule, size, layout, &options)
+            };
+            let usual = plan(None)?;
+            // A file that limits dropouts promises a size to each sum, so those left out count as dropouts.
+            let Some(dropouts) = options.dropouts else { return Ok(Plan::Sum(usual)) };
+            too_small(whole.minimum_cohort(), format!("the federation file says dropouts = {dropouts}"))?;
+            plan(Some(usual.dropouts().min(size - whole.minimum_cohort()))).map(Plan::Sum)
+        }
+        Plan::Committee(whole) => {
+            too_small(3 * whole.faulty() + 1, tolerating(whole.faulty()))?;
+            let options =
+                Options { faulty: Some(whole.faulty()), committees: Some(1), fanout: None, ..options };
+            Plan::new(rule, size, layout, &options)
+        }
+    }
+}
+
+pub enum Protocol {
+    Sum(Arc<sum::Job>),
+    Committee(Arc<committee::Job>),
+}
+
+#[pyclass(frozen)]
+pub struct Job(pub Protocol);
+
+impl Job {
+    pub fn session(&self) -> &Session {
+        match &self.0 {
+            Protocol::Sum(job) => job.session(),
+            Protocol::Committee(job) => job.session(),
+        }
+    }
+
+    fn among(
+        federation: &hushsum_net::Federation,
+        (mut session, mut plan): (Session, Plan),
+        cohort: Option<Vec<usize>>,
+    ) -> Result<Self, InputError> {
+        let keys = federation.roster().keys();
+        if let Some(cohort) = cohort.filter(|cohort| !cohort.iter().copied().eq(0..keys.len())) {
+            if !cohort.is_sorted_by(|a, b| a < b) || cohort.last() >= Some(&keys.len()) {
+                let expected = format!("list members from 0 to {}, in rising order", keys.len() - 1);
+                return Err(InputError::setting("cohort", format!("of {}", cohort.len()), expected));
+            }
+            plan = plan_for_cohort(federation, cohort.len(), &session.layout)?;
+            session.roster = Roster::new(cohort.iter().map(|&member| keys[member]).collect())?;
+            session.timeouts = federation.timeouts(&plan);
+        }
+        Ok(Self(match plan {
+            Plan::Sum(plan) => Protocol::Sum(sum::Job::new(plan, session)?),
+            Plan::Committee(plan) => Protocol::Committee(committee::Job::new(plan, session)?),
+        }))
+    }
+}
+
+#[pymethods]
+impl Job {
+    #[new]
+    fn new(
+        py: Python,
+        federation: &Federation,
+        id: &str,
+        like: Specs,
+        base: Option<Raw>,
+        context: Vec<u8>,
+        cohort: Option<Vec<usize>>,
+    ) -> PyResult<Self> {
+        let (layout, base) = (tensors::layout(like)?, tensors::optional(py, base)?);
+        briefly(py, || {
+            let (session, plan) = federation.0.session(id, layout, base).map_err(error::net)?;
+            Self::among(&federation.0, (Session { context, ..session }, plan), cohort).map_err(error::input)
+        })
+    }
+
+    #[getter]
+    fn parties(&self) -> usize {
+        self.session().roster.keys().len()
+    }
+
+    #[getter]
+    fn has_server(&self) -> bool {
+        matches!(self.0, Protocol::Sum(_))
+    }
+
+    #[getter]
+    fn faulty(&self) -> usize {
+        match &self.0 {
+            Protocol::Sum(job) => job.plan().colluders(),
+            Protocol::Committee(job) => job.plan().faulty(),
+        }
+    }
+
+    #[getter]
+    fn fewest(&self) -> usize {
+        match &self.0 {
+            Protocol::Sum(job) => job.plan().minimum_cohort(),
+            Protocol::Committee(job) => {
+                let tree = job.plan().tree();
+                tree.parties - tree.levels[0] * tree.tolerated
+            }
+        }
+    }
+
+    #[getter]
+    fn round_timeout(&self) -> f64 {
+        self.session().timeouts.round.as_secs_f64()
+    }
+
+    #[getter]
+    fn max_message_len(&self) -> usize {
+        match &self.0 {
+            Protocol::Sum(job) => job.plan().max_message_len(),
+            Protocol::Committee(job) => job.plan().max_message_len(),
+        }
+    }
+}

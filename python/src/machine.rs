@@ -1,0 +1,182 @@
+//! The protocols' state machines: bytes in, bytes out.
+
+use hushsum::crypto::Digest;
+use hushsum::{Envelope, InputError, LedgerError, Machine, Rng, Time, Update, committee, sum, wire};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyDict};
+use zeroize::Zeroizing;
+
+use crate::job::{Job, Protocol};
+use crate::site::Site;
+use crate::tensors::{self, Raw};
+use crate::threads::briefly;
+use crate::{error, json};
+
+/// Leaves room to add any timeout.
+const LATEST: f64 = 1e12;
+
+type Inbox = Vec<(usize, PyBackedBytes)>;
+
+/// The messages to send, the deadline, and the result and report if the machine has ended.
+type Stepped<'py> = (Vec<(usize, Bound<'py, PyBytes>)>, Option<f64>, Option<Ending<'py>>);
+
+#[derive(IntoPyObject)]
+enum Ending<'py> {
+    Done(Option<Bound<'py, PyDict>>, String),
+    Failed(Py<pyo3::exceptions::PyBaseException>),
+}
+
+fn step<'py, M: Machine>(
+    py: Python<'py>,
+    machine: &mut M,
+    (now, inbox): (f64, Inbox),
+    describe: impl FnOnce(M::Output) -> (Option<Update>, serde_json::Value),
+) -> PyResult<Stepped<'py>> {
+    if !(0.0..=LATEST).contains(&now) {
+        return Err(error::input(InputError::setting("now", now, "give seconds, from 0 to 1e12")));
+    }
+    let (outbox, outcome) = briefly(py, || {
+        let inbox = inbox.iter().map(|(peer, bytes)| Envelope { peer: *peer, bytes: bytes.to_vec() });
+        machine.receive(Time::from_secs_f64(now), inbox.collect());
+        let batches = std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty());
+        Ok((batches.flatten().collect::<Vec<_>>(), machine.outcome()))
+    })?;
+    let ending = match outcome.map(|outcome| outcome.map(describe)) {
+        Some(Ok((value, report))) => {
+            Some(Ending::Done(value.map(|value| tensors::values(py, &value)).transpose()?, json(&report)))
+        }
+        Some(Err(failure)) => Some(Ending::Failed(error::core(failure).into_value(py))),
+        None => None,
+    };
+    // A millisecond late, so that a float's rounding never wakes the machine just too early.
+    let deadline = machine.deadline().map(|time| time.as_secs_f64() + 1e-3);
+    let outbox = outbox.into_iter().map(|Envelope { peer, bytes }| (peer, PyBytes::new(py, &bytes)));
+    Ok((outbox.collect(), deadline, ending))
+}
+
+#[allow(clippy::large_enum_variant, reason = "it lives on Python's heap")]
+enum Running {
+    Sum(sum::Client),
+    Committee(committee::Party),
+}
+
+#[pyclass]
+pub struct Client {
+    /// `None` once it is suspended.
+    running: Option<Running>,
+    /// Tells apart the saved forms of a state that has not changed.
+    resumed: u64,
+}
+
+fn checksum(resumed: u64, state: &[u8]) -> Digest {
+    blake3::Hasher::new().update(&resumed.to_le_bytes()).update(state).finalize().into()
+}
+
+fn suspended() -> PyErr {
+    error::input("this client is suspended; only the one that resumes it can go on")
+}
+
+#[pymethods]
+impl Client {
+    #[new]
+    fn new(py: Python, job: &Job, site: &Site, update: Raw, weight: Option<u64>) -> PyResult<Self> {
+        let (update, site, rng) = (tensors::update(py, update)?, site.0.clone(), Rng::system());
+        let start = || match &job.0 {
+            Protocol::Sum(job) => {
+                sum::Client::new(job.clone(), site, update, weight.unwrap_or(1), rng).map(Running::Sum)
+            }
+            Protocol::Committee(job) if weight.is_some() => {
+                Err(InputError::NotForRule { option: "weight", rule: job.plan().rule() })
+            }
+            Protocol::Committee(job) => {
+                committee::Party::new(job.clone(), site.identity, update, &*site.ledger, rng)
+                    .map(Running::Committee)
+            }
+        };
+        Ok(Self { running: Some(briefly(py, || start().map_err(error::input))?), resumed: 0 })
+    }
+
+    /// Two copies of a state would reuse keys and nonces, so the ledger lets each be resumed once.
+    #[staticmethod]
+    fn resume(py: Python, job: &Job, site: &Site, update: Raw, saved: &[u8]) -> PyResult<Self> {
+        let (update, sum::Site { identity, ledger }) = (tensors::update(py, update)?, &site.0);
+        let resume = || {
+            let (sum, resumed, state) = wire::decode::<(Digest, u64, &[u8])>(saved)
+                .filter(|(sum, resumed, state)| checksum(*resumed, state) == *sum)
+                .ok_or(InputError::SavedState)?;
+            let running = match &job.0 {
+                Protocol::Sum(job) => {
+                    Running::Sum(sum::Client::restore(job.clone(), site.0.clone(), Some(update), state)?)
+                }
+                Protocol::Committee(job) => Running::Committee(committee::Party::restore(
+                    job.clone(),
+                    identity.clone(),
+                    update,
+                    state,
+                )?),
+            };
+            ledger.claim_round(&format!("resumed {sum:?}"), 0).map_err(|refusal| match refusal {
+                LedgerError::IdUsed { .. } => LedgerError::IdUsed { id: job.session().id.clone() },
+                other => other,
+            })?;
+            Ok(Self { running: Some(running), resumed: resumed + 1 })
+        };
+        briefly(py, || resume().map_err(|fault: InputError| error::input(fault)))
+    }
+
+    fn suspend<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        let (running, resumed) = (self.running.take().ok_or_else(suspended)?, self.resumed);
+        let saved = briefly(py, || {
+            let state = match running {
+                Running::Sum(client) => client.save(),
+                Running::Committee(party) => party.save(),
+            };
+            let whole = (checksum(resumed, &state), resumed, serde_bytes::Bytes::new(&state));
+            Ok(Zeroizing::new(wire::encode(&whole)))
+        })?;
+        Ok(PyBytes::new(py, &saved))
+    }
+
+    fn step<'py>(&mut self, py: Python<'py>, now: f64, inbox: Inbox) -> PyResult<Stepped<'py>> {
+        match self.running.as_mut().ok_or_else(suspended)? {
+            Running::Sum(client) => step(py, client, (now, inbox), |()| (None, serde_json::json!({}))),
+            Running::Committee(party) => step(py, party, (now, inbox), |result| {
+                let committee::Aggregated { value, counted, excluded, rounds } = result;
+                (Some(value), serde_json::json!({"counted": counted, "excluded": excluded, "rounds": rounds}))
+            }),
+        }
+    }
+}
+
+#[pyclass]
+pub struct Server(sum::Server);
+
+#[pymethods]
+impl Server {
+    #[new]
+    fn new(job: &Job) -> PyResult<Self> {
+        match &job.0 {
+            Protocol::Sum(job) => Ok(Self(sum::Server::new(job.clone()))),
+            Protocol::Committee(job) => Err(error::input(format!(
+                "the rule {} has no server: deliver each client's messages to the others",
+                job.plan().rule()
+            ))),
+        }
+    }
+
+    #[getter]
+    fn round(&self) -> Option<String> {
+        self.0.round().map(|round| round.to_string())
+    }
+
+    fn step<'py>(&mut self, py: Python<'py>, now: f64, inbox: Inbox) -> PyResult<Stepped<'py>> {
+        step(py, &mut self.0, (now, inbox), |sum::Aggregate { value, weight, included, absent }| {
+            let absent = absent
+                .iter()
+                .map(|(party, why)| serde_json::json!({"party": party, "detail": why.to_string()}));
+            let absent: Vec<_> = absent.collect();
+            (Some(value), serde_json::json!({"included": included, "weight": weight, "absent": absent}))
+        })
+    }
+}

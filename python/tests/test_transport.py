@@ -1,0 +1,104 @@
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hushsum import Aggregation, AggregationError, Client, InputError, Server
+
+LIKE = np.zeros(2, np.float16)
+
+
+def key(file, party):
+    return file.with_name(f"party-{party}.key")
+
+
+def run(machines, between_steps=lambda party, machine: machine):
+    now, inboxes = 0.0, {}
+    while running := [party for party, machine in machines.items() if not machine.done]:
+        arriving, inboxes = inboxes, defaultdict(list)
+        for party in running:
+            for peer, message in machines[party].step(now, arriving.get(party, [])):
+                inboxes[peer].append((party, message))
+            if not machines[party].done:
+                machines[party] = between_steps(party, machines[party])
+        now += 1
+    return machines
+
+
+def test_the_manuals_example_runs(federation, monkeypatch, capsys):
+    monkeypatch.chdir(federation("mean", 3, folder="trial").parent.parent)
+    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    exec(re.search(r"## Your own transport.*?```python\n(.*?)```", manual, re.DOTALL)[1], {})  # noqa: S102
+    assert capsys.readouterr().out == "[1. 1.]\n"
+
+
+def test_a_sum_survives_an_absent_client_and_names_it(federation):
+    file = federation("mean", 4)
+    aggregation = Aggregation(file, id="one", like=LIKE)
+    clients = {
+        at: Client(aggregation, LIKE + 2**at, key=key(file, at), weight=[1, 2, 5][at]) for at in range(3)
+    }
+    result = run(clients | {aggregation.server: Server(aggregation)})[4].result()
+    assert result.value.tolist() == [3.125] * 2
+    assert (result.report["included"], result.report["weight"]) == ([0, 1, 2], 8)
+    assert [absent["party"] for absent in result.report["absent"]] == [3]
+
+    lonely = Server(Aggregation(file, id="two", like=LIKE))
+    with pytest.raises(AggregationError, match="only 0 of 4"):
+        run({4: lonely})[4].result()
+
+
+def test_a_median_runs_through_restarts(federation):
+    file = federation("median", 4, "--bits", 8)
+    aggregation = Aggregation(file, id="one", like=LIKE)
+
+    def restart(party, client):
+        return Client.resume(aggregation, LIKE + party, client.suspend(), key=key(file, party))
+
+    clients = run(
+        {party: Client(aggregation, LIKE + party, key=key(file, party)) for party in range(4)}, restart
+    )
+    assert [client.result().value.tolist() for client in clients.values()] == [[2, 2]] * 4
+
+
+@pytest.mark.parametrize("rule", ["mean", "median"])
+def test_a_state_is_resumed_once(federation, rule):
+    file = federation(rule, 4)
+    aggregation, site = Aggregation(file, id="one", like=LIKE), {"key": key(file, 0), "allow_repeat": True}
+    client = Client(aggregation, LIKE, **site)
+    client.step(0)
+    state = client.suspend()
+    with pytest.raises(InputError, match="suspended"):
+        client.step(1)
+    with pytest.raises(InputError, match="the update that it was started with"):
+        Client.resume(aggregation, LIKE + 1, state, **site)
+    unchanged = Client.resume(aggregation, LIKE, state, **site).suspend()
+    with pytest.raises(InputError, match="used once"):
+        Client.resume(aggregation, LIKE, state, **site)
+    for at in (0, 32, -1):
+        damaged = bytearray(state)
+        damaged[at] ^= 1
+        with pytest.raises(InputError, match="damaged"):
+            Client.resume(aggregation, LIKE, bytes(damaged), **site)
+    Client.resume(aggregation, LIKE, unchanged, **site)
+
+
+def test_a_cohort_keeps_the_files_promises(federation):
+    def cohort(file, members):
+        aggregation = Aggregation(file, id="one", like=LIKE, cohort=members)
+        return aggregation.faulty, aggregation.fewest
+
+    mean, median = federation("mean", 10, folder="a"), federation("median", 10, folder="b")
+    strict = federation("mean", 10, "--dropouts", 2, folder="c")
+    assert [cohort(mean, range(5)), cohort(median, range(7)), cohort(strict, range(9))] == [
+        (3, 5),
+        (2, 5),
+        (3, 8),
+    ]
+    for file, size in [(mean, 4), (median, 6), (strict, 7), (mean, 0)]:
+        with pytest.raises(InputError, match=f"cohort of {size}"):
+            cohort(file, range(size))
+    for members in ([0, 1, 2, 3, 3], [4, 3, 2, 1, 0], [0, 1, 2, 3, 10]):
+        with pytest.raises(InputError, match="rising order"):
+            cohort(mean, members)
