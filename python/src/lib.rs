@@ -1,6 +1,7 @@
 //! `hushsum._native`: the Rust side of the Python package. `hushsum/_native.pyi` has its signatures.
 
 mod error;
+mod flower;
 mod job;
 mod machine;
 mod party;
@@ -21,6 +22,10 @@ fn json(report: &impl serde::Serialize) -> String {
 mod _native {
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::flower::{
+        draft_federation, identify, introduce, member_keys, parse_federation, simulated_site,
+    };
     #[pymodule_export]
     use crate::{
         job::{Federation, Job},

@@ -1,0 +1,24 @@
+"""Which strategies can work from the aggregate alone."""
+
+from .._errors import InputError
+
+ROBUST = ("krum", "median", "bulyan", "trimmed")
+INDIVIDUAL = ("qfedavg", "fedxgb", "serverside", "adaptiveclipping", "dpfedavg")
+
+
+def check(strategy: object, rule: str) -> None:
+    """Refuses a strategy that would take the aggregate for one client's update, and seem to work."""
+    name = type(strategy).__name__
+    for kind in type(strategy).__mro__:
+        if not vars(kind).keys() & {"aggregate_train", "aggregate_fit"}:
+            continue
+        lowered = kind.__name__.lower()
+        if any(word in lowered for word in ROBUST + INDIVIDUAL):
+            raise InputError(
+                f"{name} needs each client's update, and behind hushsum it would see only their aggregate. "
+                'To withstand poison, wrap FedAvg and use the rule "median", which keeps updates private'
+            )
+        if "differentialprivacy" in lowered and rule != "mean":
+            raise InputError(f'{name} sizes its noise for a mean, so it needs the rule "mean"')
+    if hasattr(strategy, "strategy"):
+        check(strategy.strategy, rule)

@@ -1,0 +1,180 @@
+"""The client's side: it trains, keeps the update, and answers only with the protocol's messages."""
+
+import io
+import logging
+from collections.abc import Callable
+
+import numpy as np
+from flwr.app import Context, Error, Message, MessageType, RecordDict
+from flwr.common.constant import ErrorCode, MessageTypeLegacy
+from numpy.typing import ArrayLike
+
+from .. import _native
+from .._errors import AggregationError, InputError
+from .._options import whole_weight
+from .._transport import Aggregation, Client
+from ._node import Node, RefusalError
+from ._note import RECORD, MalformedError, Note
+from ._records import Model, instructions, load
+
+App = Callable[[Message, Context], Message]
+
+log = logging.getLogger("flwr")
+
+
+class Mod:
+    """Lets training results leave this node through hushsum alone. List it first among the mods.
+
+    The node's `node_config` names its federation file and its key, as "hushsum-federation" and
+    "hushsum-key". Under Flower's simulation engine it needs neither, and trusts the server. Set `simulation`
+    to get that on a test grid of your own, and never in a deployment.
+    """
+
+    def __init__(self, *, simulation: bool = False) -> None:
+        self._simulation = simulation
+
+    def __call__(self, message: Message, context: Context, call_next: App) -> Message:
+        category = message.metadata.message_type.partition(".")[0]
+        if category == MessageTypeLegacy.GET_PARAMETERS:
+            return _refuse(message, "it hands out no parameters; give the strategy its initial_parameters")
+        if category != MessageType.TRAIN:
+            reply = call_next(message, context)
+            if reply.has_content() and any(reply.content.array_records.values()):
+                return _refuse(message, f"its reply to {category!r} holds plain arrays")
+            return reply
+        try:
+            return Message(self._answer(message, context, call_next).pack(), reply_to=message)
+        except MalformedError as error:
+            return _refuse(message, f"{error}; it trains only behind hushsum.flower.Strategy or Workflow")
+        except RefusalError as error:
+            return _refuse(message, str(error))
+        # Flower would send the exception's text to the server, and it may quote data or an update.
+        except Exception as error:
+            expected = isinstance(error, InputError | AggregationError)
+            reason = str(error).replace("pass allow_repeat", "set hushsum-allow-repeat in node_config")
+            log.error("hushsum: this node drops out: %s", reason, exc_info=not expected)
+            return _error(message, "it dropped out; its own log has the reason")
+
+    def _answer(self, message: Message, context: Context, call_next: App) -> Note:
+        note = Note.unpack(message.content)
+        node, kind = Node(context, self._simulation), note.get("kind", str)
+        if kind == "hello":
+            introduction = _native.introduce(node.site, note.get("challenge", str))
+            return Note({"fingerprint": node.pinned.fingerprint if node.pinned else ""}, [introduction])
+        if kind == "step" and node.shelf.get("facts").fields.get("id") != note.get("id", str):
+            raise RefusalError("it is not in this aggregation")
+        try:
+            client = _resume(node) if kind == "step" else _train(node, note, message, context, call_next)
+            return _step(node, client, note)
+        except Exception:
+            node.shelf.clear()
+            raise
+
+
+mod = Mod()
+
+
+def _train(node: Node, note: Note, message: Message, context: Context, call_next: App) -> Client:
+    node.shelf.clear()
+    base_record, weight_key = note.get("base", str), note.get("weight", str)
+    base = load(message.content.array_records[base_record])
+    facts = Note({name: note.fields[name] for name in ("id", "cohort", "federation") if name in note.fields})
+    facts.fields |= {"context": instructions(message, base_record, weight_key), "names": list(base)}
+    aggregation = _aggregation(node, facts, base)
+
+    message.content = RecordDict({name: record for name, record in message.content.items() if name != RECORD})
+    reply = call_next(message, context)
+    update = _update(reply, base)
+    weight = None if aggregation.server is None else _weight(reply.content, weight_key)
+    client = Client(aggregation, update, key=node.site, weight=weight)
+    facts.parts = [_npy(model[name]) for model in (base, update) for name in base]
+    node.shelf.put("facts", facts)
+    return client
+
+
+def _resume(node: Node) -> Client:
+    facts = node.shelf.get("facts")
+    names, arrays = facts.get("names", list), [np.load(io.BytesIO(part)) for part in facts.parts]
+    base, update = (
+        dict(zip(names, half, strict=True)) for half in (arrays[: len(names)], arrays[len(names) :])
+    )
+    state = node.shelf.get("client").parts[0]
+    return Client.resume(_aggregation(node, facts, base), update, state, key=node.site)
+
+
+def _step(node: Node, client: Client, note: Note) -> Note:
+    has_server = client.aggregation.server is not None
+    reply = Note.carrying(client.step(note.get("now", float), note.mail()))
+    if not client.done:
+        reply.fields |= {} if client.deadline is None else {"deadline": client.deadline}
+        node.shelf.put("client", Note({}, [client.suspend()]))
+        return reply
+    node.shelf.clear()
+    try:
+        result = client.result()
+    except AggregationError as error:
+        # A sum's client that refuses must look like any other dropout.
+        if has_server:
+            raise
+        # The other members hear the same through the protocol, and it says nothing of any update.
+        reply.fields |= {"failure": str(error), "named": error.parties}
+        return reply
+    reply.fields["done"] = True
+    if result.value is not None:
+        reply.fields |= {"counted": result.report["counted"], "named": result.report["excluded"]}
+        reply.parts = [*reply.parts, *(array.tobytes() for array in result.value.values())]
+    return reply
+
+
+def _aggregation(node: Node, facts: Note, base: Model) -> Aggregation:
+    federation, cohort = node.federation(facts), facts.numbers("cohort")
+    try:
+        aggregation = Aggregation(
+            federation, id=facts.get("id", str), base=base, context=facts.get("context", bytes), cohort=cohort
+        )
+    except InputError as error:
+        raise RefusalError(str(error)) from None
+    if aggregation.fewest < node.least_cohort:
+        raise RefusalError(
+            f"a result could cover as few as {aggregation.fewest} nodes, "
+            f"and its hushsum-min-cohort is {node.least_cohort}"
+        )
+    return aggregation
+
+
+def _update(reply: Message, base: Model) -> Model:
+    if reply.has_error():
+        raise InputError(f"training failed: {reply.error.reason}")
+    status = reply.content.config_records.get("fitres.status")
+    if status is not None and status["code"] != 0:
+        raise InputError(f"training failed: {status['message']!r}")
+    if len(reply.content.array_records) != 1:
+        raise InputError("a training reply must hold exactly one ArrayRecord")
+    update = load(next(iter(reply.content.array_records.values())))
+    # Apps often train in another precision than that of the model that they were sent.
+    for name in update.keys() & base.keys():
+        if base[name].dtype.kind == "f" and update[name].dtype.kind in "fiu":
+            update[name] = update[name].astype(base[name].dtype, copy=False)
+    return update
+
+
+def _weight(content: RecordDict, key: str) -> int | None:
+    weights = [record[key] for record in content.metric_records.values() if key in record]
+    if len(weights) != 1:
+        raise InputError(f"a training reply must hold its weight as {key!r} in one MetricRecord")
+    return whole_weight(weights[0])
+
+
+def _npy(array: ArrayLike) -> bytes:
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def _refuse(message: Message, reason: str) -> Message:
+    log.error("hushsum: this node refuses a message: %s", reason)
+    return _error(message, reason)
+
+
+def _error(message: Message, reason: str) -> Message:
+    return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, f"hushsum: {reason}"), reply_to=message)

@@ -1,0 +1,76 @@
+"""What the server and the mod say to each other, inside Flower's records."""
+
+import io
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+from flwr.app import ConfigRecord, RecordDict
+
+from .._transport import Envelope
+
+VERSION = 1
+RECORD = "hushsum"
+SEGMENT_BYTES = 16 << 20
+"""Flower sends each record as an object of its own, and refuses one of 2 GiB."""
+
+T = TypeVar("T")
+
+
+class MalformedError(Exception):
+    """The other side did not send a note of this version."""
+
+
+@dataclass
+class Note:
+    """A few small fields, and any number of byte strings of any length."""
+
+    fields: dict[str, Any]
+    parts: Sequence[bytes] = field(default_factory=list)
+
+    @classmethod
+    def carrying(cls, mail: Iterable[Envelope], **fields: Any) -> Self:
+        mail = list(mail)
+        return cls({**fields, "peers": [peer for peer, _ in mail]}, [message for _, message in mail])
+
+    def mail(self) -> list[Envelope]:
+        return list(zip(self.numbers("peers"), self.parts, strict=False))
+
+    def get(self, name: str, kind: type[T]) -> T:
+        value = self.fields.get(name)
+        if not isinstance(value, kind):
+            raise MalformedError(f"the field {name!r} is missing or malformed")
+        return value
+
+    def numbers(self, name: str) -> list[int]:
+        numbers: list[Any] = self.get(name, list)
+        if not all(isinstance(number, int) and number >= 0 for number in numbers):
+            raise MalformedError(f"the field {name!r} is malformed")
+        return numbers
+
+    def pack(self) -> RecordDict:
+        whole = b"".join(self.parts)
+        header = {**self.fields, "version": VERSION, "sizes": [len(part) for part in self.parts]}
+        # Flower cannot count the bytes of an empty list.
+        content = RecordDict({RECORD: ConfigRecord({k: v for k, v in header.items() if v != []})})
+        for index, start in enumerate(range(0, len(whole), SEGMENT_BYTES)):
+            content[f"{RECORD}.{index}"] = ConfigRecord({"bytes": whole[start : start + SEGMENT_BYTES]})
+        return content
+
+    @classmethod
+    def unpack(cls, content: RecordDict) -> Self:
+        records = content.config_records
+        if RECORD not in records:
+            raise MalformedError("the message is not one of hushsum's")
+        note = cls({"sizes": [], "peers": [], "named": [], **records[RECORD]})
+        if note.get("version", int) != VERSION:
+            raise MalformedError("the releases of hushsum differ")
+        names = itertools.takewhile(
+            records.__contains__, (f"{RECORD}.{index}" for index in itertools.count())
+        )
+        whole = b"".join(cls(dict(records[name])).get("bytes", bytes) for name in names)
+        if sum(note.numbers("sizes")) != len(whole):
+            raise MalformedError("a segment is missing")
+        note.parts = list(map(io.BytesIO(whole).read, note.numbers("sizes")))
+        return note

@@ -1,0 +1,153 @@
+"""The mod fails closed, whatever the server asks."""
+
+import copy
+
+import hushsum.flower
+import numpy as np
+import pytest
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp.strategy import FedAvg
+from hushsum import InputError
+from hushsum.flower._note import Note
+from lab import FIRST_NODE, Grid, parties, shifting_app, train
+
+
+def plain_request(kind, **records):
+    return Message(RecordDict({"arrays": ArrayRecord([np.zeros(3)]), **records}), FIRST_NODE, kind)
+
+
+@pytest.mark.parametrize("action", ["default", "finetune"])
+@pytest.mark.parametrize(
+    "note",
+    [None, {}, {"version": 2}, {"version": 1, "kind": "plain"}, {"version": 1, "kind": "step", "id": "x"}],
+)
+def test_training_in_the_clear_is_refused(federation, action, note):
+    grid = Grid(shifting_app([1], action=action), 1, federation("mean", 3))
+    records = {} if note is None else {"hushsum": ConfigRecord(note)}
+    assert grid.call(0, plain_request(f"train.{action}", **records)).has_error()
+
+
+def test_other_messages_pass_unless_they_hold_arrays():
+    app = ClientApp(mods=[hushsum.flower.mod])
+    app.evaluate()(lambda message, _: Message(RecordDict({"m": MetricRecord({"loss": 1})}), reply_to=message))
+    app.query()(lambda message, _: Message(message.content, reply_to=message))
+    assert Grid(app, 1).call(0, plain_request("evaluate")).content["m"]["loss"] == 1
+    assert Grid(app, 1).call(0, plain_request("query")).has_error()
+
+
+@pytest.mark.parametrize("config", [{}, {"hushsum-key": "site.key"}])
+def test_a_deployment_without_pins_refuses(config):
+    grid = Grid(shifting_app([1] * 3), 3, **config)
+    assert train(grid)[0] is None
+    assert ["hushsum-federation" in reply.error.reason for _, reply in grid.traffic] == [True] * 3
+
+
+@pytest.mark.parametrize("shift", [np.nan, 1e30, "a secret row"])
+def test_a_nodes_own_trouble_stays_local(federation, caplog, shift):
+    file = federation("mean", 4)
+    grid = Grid(shifting_app([1, 2, 3, shift]), 4, file)
+    assert train(grid, federation=file)[0]["w"].tolist() == [12] * 3
+    reasons = [reply.error.reason for _, reply in grid.traffic if reply.has_error()]
+    assert reasons == ["hushsum: it dropped out; its own log has the reason"]
+    assert isinstance(shift, str) or 'tensor "w"' in caplog.text
+
+
+@pytest.mark.parametrize("change", ["model", "config", "cohort"])
+def test_a_node_that_is_singled_out_is_not_in_the_sum(federation, change):
+    file = federation("mean", 5)
+    grid = Grid(shifting_app([1] * 5), 5, file)
+
+    def intercept(party, message):
+        if party == 0 and grid.exchange == 1:
+            message = copy.deepcopy(message)
+            if change == "model":
+                message.content["arrays"]["w"] = ArrayRecord([np.zeros(3, np.float32)])["0"]
+            elif change == "config":
+                message.content["config"]["lr"] = 100.0
+            else:
+                message.content["hushsum"]["cohort"] = [0, 1, 2]
+        return grid.call(party, message)
+
+    grid.intercept = intercept
+    assert parties(train(grid, federation=file)[1][0]["included"]) == [1, 2, 3, 4]
+
+
+def test_a_strategy_that_treats_nodes_differently_is_told_so(federation):
+    class Personal(FedAvg):
+        def _construct_messages(self, record, node_ids, kind):
+            return [
+                Message(RecordDict({**record, "own": ConfigRecord({"id": n})}), n, kind) for n in node_ids
+            ]
+
+    file = federation("mean", 3)
+    with pytest.raises(InputError, match="same model and configuration"):
+        train(Grid(shifting_app([1] * 3), 3, file), Personal(), federation=file)
+
+
+def test_the_server_cannot_weaken_the_federation(federation):
+    file = federation("mean", 7)
+    weaker = file.with_name("weaker.toml")
+    weaker.write_text(file.read_text().replace("[options]", '[options]\nfaulty = 0\nthreat = "curious"'))
+    grid = Grid(shifting_app([1] * 7), 7, file)
+
+    def intercept(party, message):
+        reply = grid.call(party, message)
+        if grid.exchange == 0:
+            reply.content["hushsum"]["fingerprint"] = hushsum._native.Federation(weaker).fingerprint
+        return reply
+
+    grid.intercept = intercept
+    assert "only 0 of 7" in train(grid, federation=weaker)[1][0]["error"]
+
+    request = next(message for message, _ in grid.traffic if "arrays" in message.content)
+    request.content["hushsum"].update({"id": "pair", "cohort": [0, 1], "federation": weaker.read_text()})
+    assert "at least 4" in grid.call(0, request).error.reason
+
+
+def test_a_node_can_demand_a_larger_cohort(federation):
+    file = federation("mean", 4)
+    grid = Grid(shifting_app([1] * 4), 4, file, **{"hushsum-min-cohort": 4})
+    assert train(grid, federation=file)[0] is None
+    assert "as few as 3 nodes" in grid.traffic[-1][1].error.reason
+
+
+def test_a_stranger_cannot_take_a_members_place(federation):
+    file = federation("mean", 3)
+    grid = Grid(shifting_app([1, 2, 3]), 4, file)
+
+    def intercept(party, message):
+        if party < 3:
+            return grid.call(party, message)
+        others = Note({"kind": "hello", "challenge": "that of another node"}).pack()
+        return Message(grid.call(0, Message(others, FIRST_NODE, "train")).content, reply_to=message)
+
+    grid.intercept = intercept
+    _, reports = train(grid, rounds=8, federation=file)
+    assert [parties(report["included"]) for report in reports] == [[0, 1, 2]] * 8
+
+
+@pytest.mark.parametrize("rule", ["mean", "sign"])
+def test_no_message_is_answered_twice_from_one_state(federation, rule):
+    file = federation(rule, 4)
+    grid, repeats = Grid(shifting_app([1] * 4), 4, file), []
+
+    def intercept(party, message):
+        before = grid.contexts[party]
+        reply = grid.call(party, message)
+        if grid.exchange > 0:
+            after, grid.contexts[party] = grid.contexts[party], before
+            repeats.append(grid.call(party, message))
+            grid.contexts[party] = after
+        return reply
+
+    grid.intercept = intercept
+    assert train(grid, federation=file)[0]["w"].tolist() == [11] * 3
+    assert {repeat.has_error() for repeat in repeats} == {True}
+
+
+def test_an_update_enters_one_aggregation(federation, caplog):
+    file = federation("mean", 3)
+    assert train(Grid(shifting_app([1, 2, 3]), 3, file), federation=file)[0] is not None
+    assert train(Grid(shifting_app([1, 2, 3]), 3, file), federation=file)[0] is None
+    assert "hushsum-allow-repeat" in caplog.text

@@ -1,0 +1,238 @@
+import hushsum.flower
+import numpy as np
+import pytest
+from flwr.app import Array, ArrayRecord, Context, RecordDict
+from flwr.client import NumPyClient
+from flwr.clientapp import ClientApp
+from flwr.common import ndarrays_to_parameters
+from flwr.server import LegacyContext, ServerConfig
+from flwr.server import strategy as legacy
+from flwr.server.workflow import DefaultWorkflow
+from flwr.serverapp import strategy as strategies
+from hushsum import InputError
+from hushsum.flower import _note, _shelf
+from lab import Grid, parties, shifting_app, train
+
+SIMULATED = hushsum.flower.Mod(simulation=True)
+COARSE = ("--bits", 3, "--range", 8)
+"""Finds odd shifts exactly, in few exchanges."""
+REPEAT = {"hushsum-allow-repeat": True}
+
+
+@pytest.mark.parametrize(
+    ("rule", "options", "shift", "exchanges"),
+    [
+        ("mean", (), (1 + 3 + 5 + 7 + 6 * -7) / 10, 5),
+        ("mean", ("--threat", "curious"), -2.6, 4),
+        ("sum", (), -26, 5),
+        ("median", COARSE, 3, 17),
+        ("quantile", (*COARSE, "--q", 0.7), 5, 17),
+        ("sign", (), 1, 7),
+        ("bounded-mean", ("--range", 8), 1.8, 7),
+    ],
+)
+def test_every_rule_in_a_deployment(federation, rule, options, shift, exchanges):
+    file = federation(rule, 5, *options)
+    grid = Grid(shifting_app([1, 3, 5, 7, -7], [1, 1, 1, 1, 6]), 5, file)
+    model, reports = train(grid, rounds=2, federation=file)
+    np.testing.assert_allclose(model["w"], np.full(3, 10 + 2 * shift, np.float32), atol=1e-5, strict=True)
+    assert [(parties(report["included"]), report["exchanges"]) for report in reports] == [
+        ([*range(5)], exchanges)
+    ] * 2
+    assert all(
+        not reply.content.array_records and not reply.content.metric_records for _, reply in grid.traffic
+    )
+    assert all(not context.state for context in grid.contexts.values())
+
+
+def test_a_simulation_needs_no_keys_and_keeps_dtypes():
+    start = {"w": np.zeros((2, 1), np.float16), "count": np.array(5, np.int8)}
+    model, _ = train(Grid(shifting_app([1, 2, 3, 4, 100], mod=SIMULATED), 5), model=start, rule="median")
+    for name, array in start.items():
+        np.testing.assert_array_equal(model[name], array + 3, strict=True)
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        lambda: strategies.FedAdam(fraction_evaluate=0),
+        lambda: strategies.FedYogi(fraction_evaluate=0),
+        lambda: strategies.FedAvgM(fraction_evaluate=0, server_momentum=0.9),
+        lambda: strategies.FedProx(fraction_evaluate=0, proximal_mu=0.1),
+    ],
+)
+def test_strategies_train_as_they_do_in_the_clear(inner):
+    shifts, weights = [3000, 4000, -0.5], [60_000, 1, 70_000]
+    model, _ = train(Grid(shifting_app(shifts, weights, SIMULATED), 3), inner(), rounds=3)
+    in_the_clear = Grid(shifting_app(shifts, weights, lambda message, context, app: app(message, context)), 3)
+    expected = inner().start(in_the_clear, ArrayRecord({"w": Array(np.full(3, 10, np.float32))}), 3)
+    np.testing.assert_allclose(model["w"], expected.arrays["w"].numpy(), rtol=1e-5)
+    assert model["w"].dtype == np.float32
+
+
+def test_named_actions_are_protected():
+    class Finetune(strategies.FedAvg):
+        def _construct_messages(self, record, node_ids, message_type):
+            return super()._construct_messages(record, node_ids, "train.finetune")
+
+    grid = Grid(shifting_app([1, 2, 3], mod=SIMULATED, action="finetune"), 3)
+    assert train(grid, Finetune(fraction_evaluate=0))[0]["w"].tolist() == [12] * 3
+
+
+@pytest.mark.parametrize(("rule", "options"), [("mean", ()), ("median", COARSE)])
+def test_a_sample_of_the_members(federation, rule, options):
+    file, shifts = federation(rule, 8, "--faulty", 1, *options), [-7, -5, -3, -1, 1, 3, 5, 7]
+    inner = strategies.FedAvg(fraction_train=0.625, fraction_evaluate=0)
+    model, reports = train(Grid(shifting_app(shifts), 8, file, **REPEAT), inner, rounds=3, federation=file)
+    samples = [[shifts[party] for party in parties(report["included"])] for report in reports]
+    assert [len(sample) for sample in samples] == [5] * 3
+    np.testing.assert_allclose(model["w"], 10 + getattr(np, rule)(samples, axis=1).sum(), atol=1e-5)
+
+
+def test_too_small_a_sample_says_what_would_fit(federation):
+    file = federation("mean", 10)
+    inner = strategies.FedAvg(fraction_train=0.4, fraction_evaluate=0)
+    model, reports = train(Grid(shifting_app([1] * 10), 10, file), inner, federation=file)
+    assert model is None
+    assert "at least 5, since the federation file tolerates faulty = 3" in reports[0]["error"]
+
+
+@pytest.mark.parametrize("exchange", range(6))
+def test_a_mean_survives_a_dropout_in_any_exchange(federation, exchange):
+    file = federation("mean", 5)
+    grid = Grid(shifting_app([1, 2, 3, 6, 13]), 5, file)
+    grid.lose({4}, range(exchange, 99))
+    model, _ = train(grid, federation=file)
+    assert model["w"].tolist() == [15 if exchange > 3 else 13] * 3
+
+
+@pytest.mark.parametrize("exchange", range(18))
+def test_a_median_that_continues_survives_a_dropout_in_any_exchange(exchange):
+    grid = Grid(shifting_app([1, 3, 3, 3, 7], mod=SIMULATED), 5)
+    grid.lose({2}, range(exchange, 999))
+    model, _ = train(grid, rule="median", bits=3, range=8, on_exit="continue")
+    assert model["w"].tolist() == [13] * 3
+
+
+def test_a_node_that_fails_a_round_is_left_out_of_the_next(federation):
+    file = federation("median", 5, *COARSE)
+    grid = Grid(shifting_app([1, 3, 3, 5, 7]), 5, file, **REPEAT)
+    grid.lose({4}, [8])
+    model, reports = train(grid, rounds=3, federation=file)
+    assert (parties(reports[0]["blamed"]), "left in mid-search" in reports[0]["error"]) == ([4], True)
+    assert [parties(report["included"]) for report in reports[1:]] == [[0, 1, 2, 3], [0, 1, 2, 3, 4]]
+    assert model["w"].tolist() == [16] * 3
+
+
+def test_too_many_dropouts_fail_one_round_cleanly(federation):
+    file = federation("mean", 5)
+    grid = Grid(shifting_app([1] * 5), 5, file)
+    grid.lose({0, 1, 2}, [2])
+    model, reports = train(grid, rounds=2, federation=file)
+    assert "only 2 of 5 clients stayed" in reports[0]["error"]
+    assert (model["w"].tolist(), len(reports[1]["included"])) == ([11] * 3, 5)
+
+
+@pytest.mark.parametrize("lie", ["result", "babble", "garbage"])
+def test_one_node_cannot_forge_or_stall_a_median(lie):
+    grid = Grid(shifting_app([3] * 5, mod=SIMULATED), 5)
+    lies = {
+        "result": _note.Note(
+            {"done": True, "counted": 5, "named": [1, 2]}, [np.ones(3, np.float32).tobytes()]
+        ),
+        "babble": _note.Note.carrying([(peer, b"noise") for peer in range(9)], deadline=0.0),
+        "garbage": _note.Note({"peers": ["x"], "named": 3, "failure": 1, "deadline": "soon"}, [b"x"]),
+    }
+
+    def intercept(party, message):
+        lying = party == 0 and grid.exchange > 0
+        return type(message)(lies[lie].pack(), reply_to=message) if lying else grid.call(party, message)
+
+    grid.intercept = intercept
+    model, reports = train(grid, rule="median", bits=3, range=8)
+    assert (model["w"].tolist(), parties(reports[0]["included"])) == ([13] * 3, [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize(("rule", "options"), [("mean", ()), ("median", COARSE)])
+def test_a_large_model_goes_in_segments_and_stays_out_of_the_context(federation, monkeypatch, rule, options):
+    monkeypatch.setattr(_note, "SEGMENT_BYTES", 10_000)
+    monkeypatch.setattr(_shelf, "MOST_IN_CONTEXT", 10_000)
+    file, start = federation(rule, 4, *options), np.arange(20_000, dtype=np.float32)
+    grid, in_context = Grid(shifting_app([1, 3, 3, 5]), 4, file), []
+
+    def intercept(party, message):
+        in_context.extend(
+            len(part) for kept in grid.contexts[party].state.values() for part in kept.get("parts", [])
+        )
+        return grid.call(party, message)
+
+    grid.intercept = intercept
+    np.testing.assert_array_equal(train(grid, model={"w": start}, federation=file)[0]["w"], start + 3)
+    sizes = [record.count_bytes() for _, reply in grid.traffic for record in reply.content.values()]
+    assert max(sizes + in_context) < 10_100 < sum(sizes)
+    assert not list(file.parent.glob("*.state-*"))
+
+
+class LegacyClient(NumPyClient):
+    def __init__(self, context):
+        self.party = context.node_config["partition-id"]
+
+    def get_parameters(self, config):
+        return [np.ones(2)]
+
+    def fit(self, parameters, config):
+        return [array + [1, 3, 3, 7][self.party] for array in parameters], self.party + 1, {"loss": 0.5}
+
+
+def run_legacy(file, strategy):
+    app = ClientApp(lambda context: LegacyClient(context).to_client(), mods=[hushsum.flower.mod])
+    context = LegacyContext(Context(1, 1, {}, RecordDict(), {}), ServerConfig(num_rounds=2), strategy)
+    DefaultWorkflow(fit_workflow=hushsum.flower.Workflow(federation=file))(Grid(app, 4, file), context)
+    return context.state["parameters"].to_numpy_ndarrays()
+
+
+@pytest.mark.parametrize(("rule", "options", "shift"), [("mean", (), 4.4), ("median", COARSE, 3)])
+def test_the_legacy_workflow(federation, rule, options, shift):
+    start = [np.full(2, index, np.float32) for index in range(12)]
+    strategy = legacy.FedAvg(fraction_evaluate=0, initial_parameters=ndarrays_to_parameters(start))
+    model = run_legacy(federation(rule, 4, *options), strategy)
+    np.testing.assert_allclose(model, np.array(start) + 2 * shift, rtol=1e-6, strict=True)
+
+
+def test_the_legacy_workflow_refuses_what_cannot_work(federation):
+    file = federation("mean", 4)
+    with pytest.raises(InputError, match="initial_parameters"):
+        run_legacy(file, legacy.FedAvg())
+    with pytest.raises(InputError, match='"median"'):
+        run_legacy(file, legacy.Krum())
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        strategies.Krum(),
+        strategies.FedMedian(),
+        strategies.Bulyan(),
+        strategies.FedTrimmedAvg(),
+        strategies.QFedAvg(client_learning_rate=0.1),
+        strategies.DifferentialPrivacyServerSideFixedClipping(strategies.FedAvg(), 1, 1, 5),
+        strategies.DifferentialPrivacyClientSideFixedClipping(strategies.MultiKrum(), 1, 1, 5),
+    ],
+)
+def test_a_strategy_that_needs_each_update_is_refused(inner):
+    with pytest.raises(InputError, match=r'needs each client.*"median"'):
+        hushsum.flower.Strategy(inner)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"rule": "krum"}, "median"),
+        ({"rule": "mean", "bits": 8}, "range"),
+        ({"rule": "median", "dropouts": 1}, "does not apply"),
+        ({"rule": "median", "federation": "federation.toml"}, "neither"),
+    ],
+)
+def test_bad_settings_are_refused_at_once(keywords, message):
+    with pytest.raises(InputError, match=message):
+        hushsum.flower.Strategy(strategies.FedAvg(), **keywords)
