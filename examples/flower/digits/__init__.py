@@ -1,0 +1,1 @@
+"""A Flower app that trains a digit classifier behind hushsum."""

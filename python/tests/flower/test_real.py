@@ -1,0 +1,59 @@
+"""examples/flower on the real thing. These need flwr[simulation], torch and scikit-learn."""
+
+import re
+import socket
+from pathlib import Path
+
+import pytest
+from flower_local import cluster
+
+pytestmark = pytest.mark.real_flower
+
+APP = Path(__file__).parents[3] / "examples/flower"
+
+
+@pytest.fixture(autouse=True)
+def only_loopback():
+    up = [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))]
+    assert not up, "Ray listens on every interface: run these in a network namespace, as docs/flower.md shows"
+
+
+def finish(running):
+    running.processes["run"].wait(1200)
+    log = running.log("run")
+    print(log)
+    return log, [float(found) for found in re.findall(r"MetricRecord: \{'accuracy': ([\d.]+)", log)]
+
+
+@pytest.mark.parametrize(("rule", "learns"), [("median", True), ("mean", False)])
+def test_poison_under_ray(tmp_path, rule, learns):
+    with cluster(tmp_path, nodes=0) as running:
+        simulated = ("--federation-config", "num-supernodes=5 client-resources-num-cpus=1")
+        running.run(APP, f'rule="{rule}" rounds=2 poisoned=1', *simulated)
+        log, accuracies = finish(running)
+    assert log.count(f"the {rule} of 5 of 5 nodes") == 2
+    assert (accuracies[-1] > 0.7) == learns
+
+
+def test_a_mean_on_a_superlink_survives_a_killed_node(tmp_path):
+    with cluster(tmp_path, nodes=5, init="--rule mean") as running:
+        running.run(APP, f'federation="{tmp_path}/federation.toml" rounds=2')
+        # Its hello, keys and shares are out, so the others hold masks that must be removed.
+        running.wait_for("node-4", "Sent successfully", times=3)
+        running.kill("node-4")
+        log, accuracies = finish(running)
+    assert "the mean of 4 of 5 nodes" in log
+    assert log.count("the mean of 4 of") == 2
+    assert accuracies[-1] > 0.7
+
+
+def test_a_median_on_a_superlink_leaves_a_killed_node_out_of_the_next_round(tmp_path):
+    with cluster(tmp_path, nodes=5, init="--rule median --bits 3 --range 0.5 --clip") as running:
+        running.run(APP, f'federation="{tmp_path}/federation.toml" rounds=2')
+        # By then it is in the first count.
+        running.wait_for("node-4", "Sent successfully", times=7)
+        running.kill("node-4")
+        log, accuracies = finish(running)
+    assert re.search("round 1 failed.*left in mid-search", log)
+    assert "the median of 4 of 4 nodes" in log
+    assert accuracies[-1] > 0.4
