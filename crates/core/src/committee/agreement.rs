@@ -30,6 +30,8 @@ pub(super) type Said = Vec<(usize, Kind, Wiped<u8>)>;
 pub(super) struct Agreed {
     /// The dealers that stop counting.
     pub excluded: Vec<usize>,
+    /// The hash of the proofs of the others.
+    pub proofs: Digest,
     /// Every dealing that counts, if I have checked each of them myself.
     pub dealings: Option<Vec<Checked>>,
 }
@@ -253,6 +255,21 @@ impl Agreement {
         Some(hash("proofs", &(context.digest, serde_bytes::Bytes::new(digests.as_flattened()))))
     }
 
+    /// All dealings and the hash of their proofs, if each of them checked.
+    pub fn all_dealings(&self, context: &Context) -> Option<(Digest, Vec<&Checked>)> {
+        Some((self.proofs(context, &[])?, self.held.values().flatten().collect()))
+    }
+
+    /// Whether everyone reported my proofs. No honest member can then come to hold others.
+    pub fn is_unanimous(&self) -> bool {
+        self.unanimous
+    }
+
+    /// Frees the columns. The rounds that follow a unanimous report need only the proofs' digests.
+    pub fn forget_columns(&mut self) {
+        self.held.values_mut().flatten().for_each(Checked::forget_column);
+    }
+
     fn own_confirm(&self, context: &Context, counted: &[bool]) -> Option<Confirm> {
         let excluded: Vec<usize> = self.held.keys().copied().filter(|&dealer| !counted[dealer]).collect();
         Some(Confirm { proofs: self.proofs(context, &excluded)?, excluded })
@@ -279,7 +296,7 @@ impl Agreement {
             .into_iter()
             .filter(|(dealer, _)| excluded.binary_search(dealer).is_err());
         let dealings = complete.then(|| counted.filter_map(|(_, dealing)| dealing).collect());
-        Some(Agreed { excluded, dealings })
+        Some(Agreed { excluded, proofs, dealings })
     }
 }
 

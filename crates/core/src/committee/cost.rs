@@ -8,6 +8,7 @@ use super::message::{Claim, Header};
 use super::sizing::ladder;
 use super::{Plan, Tally, TreeShape};
 use crate::chance::Hypergeometric;
+use crate::crypto::Digest;
 use crate::{Cost, Traffic, channel};
 
 /// The bytes around each message's body.
@@ -46,9 +47,11 @@ impl Plan {
         let total = sent + seats(0) * self.distinct(peers) * channel::HELLO_LEN as f64;
 
         let rounds = 1 + self.passes() * (3 + 2 * tree.levels.len());
+        // An opening beside the reports saves one hop, and dealing beside the votes saves two.
+        let later = if self.overlaps_passes() { self.passes().saturating_sub(1) } else { 0 };
         Cost {
             rounds,
-            hops: rounds,
+            hops: rounds - later - 2 * later.saturating_sub(1),
             bytes: Traffic { party_max: self.busiest() as u128, server: 0, total: total as u128 },
         }
     }
@@ -155,7 +158,12 @@ impl Plan {
             let steps = if level == 0 { Some(1) } else { first_of };
             let shape = steps.and_then(|steps| self.dealing(level, members.round() as usize, tally, steps));
             let dealing = shape.map_or(0.0, |shape| dealings(shape, members, tolerated, slots));
-            dealing + if is_root { (members - 1.0) * (4 * tally.rows() + FRAME) as f64 } else { 0.0 }
+            dealing
+                + if is_root {
+                    (members - 1.0) * (4 * tally.rows() + size_of::<Digest>() + FRAME) as f64
+                } else {
+                    0.0
+                }
         });
         let up = self.sum_over_passes(|tally, _| (4 * tally.blocks() + Claim::LEN + FRAME) as f64);
         let down = self.sum_over_passes(|tally, _| {

@@ -154,6 +154,12 @@ pub struct Checked {
     salted: Wiped<u8>,
 }
 
+impl Checked {
+    pub(super) fn forget_column(&mut self) {
+        self.salted = Wiped::default();
+    }
+}
+
 /// One member's check of dealings.
 pub struct Checker<'a> {
     context: &'a Context<'a>,
@@ -193,7 +199,7 @@ impl<'a> Checker<'a> {
 }
 
 /// My shares of the sum of the bit rows, and of each member's random rows.
-pub(super) fn add(context: &Context, dealings: Vec<Checked>) -> (Wiped<F>, Vec<Wiped<F>>) {
+pub(super) fn add(context: &Context, dealings: Vec<&Checked>) -> (Wiped<F>, Vec<Wiped<F>>) {
     let Shape { bit_rows, random_rows } = context.shape;
     let mut random = vec![Wiped::default(); context.code.members];
     let mut places: Vec<Option<&mut Wiped<F>>> = random.iter_mut().map(Some).collect();

@@ -172,6 +172,8 @@ impl Member {
         let Some(sender) = seat.sender(turn.job, party, header.kind) else { return Ok(()) };
         if header.pass == turn.pass.index {
             seat.hear(turn, contexts[at].as_ref(), sender, header.kind, body);
+        } else if turn.pass.index.checked_sub(1) == Some(header.pass) {
+            seat.hear_of_the_last_pass(turn, sender, header.kind, body);
         } else if header.pass == turn.pass.index + 1
             && matches!(header.kind, Kind::Round(round::DEAL) | Kind::Up)
         {
@@ -205,7 +207,8 @@ impl Member {
     /// Follows the verdict, if every seat is done with the pass.
     fn conclude(&mut self, turn: &Turn) -> Result<bool, Error> {
         let state = &mut self.state;
-        let Some(verdicts) = state.seats.iter().map(Seat::finished).collect::<Option<Vec<_>>>() else {
+        let Some(verdicts) = state.seats.iter().map(|seat| seat.finished(turn)).collect::<Option<Vec<_>>>()
+        else {
             return Ok(false);
         };
         state.history = Verdict::extend(&state.history, verdicts[0]);

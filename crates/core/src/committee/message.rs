@@ -39,7 +39,7 @@ pub enum Kind {
     Confirm,
     /// A share of a child's shares, and then a [`Claim`].
     Up,
-    /// A root member's shares of the counts.
+    /// A root member's shares of the counts, as an [`opening`](super::opening::opening).
     Open,
     /// A share of the verdict.
     Down,

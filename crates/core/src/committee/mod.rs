@@ -20,6 +20,7 @@ mod king;
 mod member;
 mod merkle;
 pub mod message;
+pub mod opening;
 mod party;
 mod plain;
 mod plan;

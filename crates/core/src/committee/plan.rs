@@ -140,6 +140,12 @@ impl Plan {
         &self.schedule
     }
 
+    /// Whether the passes after the first overlap. The same parties count in all of them, or the run fails,
+    /// so their counts may be opened, and the search may go on, while the committee still agrees on which.
+    pub fn overlaps_passes(&self) -> bool {
+        self.on_exit == OnExit::Fail && self.tree.levels.len() == 1
+    }
+
     /// The arithmetic of a pass over this many coordinates.
     pub fn tally(&self, values: usize) -> Tally {
         Tally::new(self.keys, self.rank, &self.tree, values)

@@ -126,10 +126,23 @@ impl Rounds {
             .unwrap_or(self.entered + self.pace.for_quorum(self.round))
     }
 
+    /// Starts all timers anew, as if everything had been heard just now.
+    pub fn restart(&mut self, now: Time) {
+        self.entered = now;
+        for since in [&mut self.quorum_at, &mut self.next_quorum_at, &mut self.overtaken_at] {
+            *since = since.and(Some(now));
+        }
+    }
+
+    /// Whether this round has a message from everyone that I have not given up on.
+    pub fn is_complete(&self) -> bool {
+        self.current.len() + self.given_up.len() == self.pace.members
+    }
+
     /// Closes the round if everyone was heard or the time is up, and gives up on the missing.
     pub fn close(&mut self, now: Time) -> Result<Option<Heard>, Failure> {
         let Pace { members, faulty, .. } = self.pace;
-        if self.current.len() + self.given_up.len() < members && now < self.deadline() {
+        if !self.is_complete() && now < self.deadline() {
             return Ok(None);
         }
         if self.current.len() < members - faulty {

@@ -1,4 +1,8 @@
 //! One seat's work in a pass: gather the counts, send them up or open them, and pass the verdict down.
+//!
+//! Where [passes overlap](super::Plan::overlaps_passes), a seat opens with its report, and leaves the pass
+//! after a unanimous one. That pass's agreement then trails behind, and until it ends the seat deals and
+//! reports but starts no timer, since others may still be in a dispute.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::agreement::{Agreed, Agreement, Said};
 use super::children::{Children, Liars, hand_up};
-use super::message::{Claim, Header, Kind, body};
+use super::message::{Claim, Header, Kind, body, round};
+use super::opening::{Openings, opening};
 use super::rounds::{Pace, Rounds};
 use super::{Context, Failure, Job, Pass, Place, Tally};
 use crate::crypto::{Digest, Secret};
@@ -27,13 +32,19 @@ pub(super) struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    fn send(&mut self, to: Place, kind: Kind, body: Wiped<u8>) {
-        let party = self.job.committee(to.committee).members[to.seat];
-        self.out.push((party, Header { committee: to.committee, pass: self.pass.index, kind }, body));
+    fn say(&mut self, committee: usize, said: Said) {
+        self.say_of(self.pass, committee, said);
     }
 
-    fn say(&mut self, committee: usize, said: Said) {
-        said.into_iter().for_each(|(seat, kind, body)| self.send(Place { committee, seat }, kind, body));
+    fn say_of(&mut self, pass: Pass, committee: usize, said: Said) {
+        let members = &self.job.committee(committee).members;
+        let address =
+            |(seat, kind, body)| (members[seat], Header { committee, pass: pass.index, kind }, body);
+        self.out.extend(said.into_iter().map(address));
+    }
+
+    fn may_overlap(&self) -> bool {
+        self.job.plan().overlaps_passes() && self.pass.index > 0
     }
 }
 
@@ -50,6 +61,44 @@ enum Counts {
     Done(usize),
 }
 
+/// An agreement, with what its context is made from.
+#[derive(Debug, Serialize, Deserialize)]
+struct Running {
+    agreement: Agreement,
+    pass: Pass,
+    history: Digest,
+}
+
+impl Running {
+    fn context<'a>(&self, job: &'a Job, place: Place) -> Context<'a> {
+        job.context(place.committee, self.pass, &self.history).expect("it began in this context")
+    }
+
+    fn hear(&mut self, context: &Context, now: Time, sender: usize, kind: Kind, body: Wiped<u8>) {
+        match kind {
+            Kind::Round(round) => self.agreement.hear(context, now, sender, round, body),
+            Kind::Confirm => self.agreement.hear_confirm(sender, &body),
+            _ => {}
+        }
+    }
+
+    /// Does the next thing that is due, and returns the outcome once there is one.
+    fn advance(
+        &mut self,
+        turn: &mut Turn,
+        context: &Context,
+        place: Place,
+    ) -> Result<Option<Agreed>, Failure> {
+        let agreed = self.agreement.agreed(context);
+        if agreed.is_none()
+            && let Some(said) = self.agreement.advance(context, turn.identity, turn.now)?
+        {
+            turn.say_of(self.pass, place.committee, said);
+        }
+        Ok(agreed)
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Seat {
     pub place: Place,
@@ -61,8 +110,11 @@ pub(super) struct Seat {
     fresh: Option<Wiped<F>>,
     /// The rounds of agreement that I have played.
     pub rounds_played: usize,
-    agreement: Option<Agreement>,
+    running: Option<Running>,
+    /// The last pass's agreement, if I left that pass before it ended.
+    trailing: Option<Running>,
     counts: Counts,
+    openings: Openings,
     /// The shares of the counts at the root, and of the verdict below it.
     decoder: Decoder,
     decoded: Option<Wiped<F>>,
@@ -71,8 +123,8 @@ pub(super) struct Seat {
 
 impl Seat {
     pub fn new(place: Place) -> Self {
-        let (given_up, excluded, liars, fresh, agreement, counts, decoder, decoded, verdict) =
-            Default::default();
+        let (given_up, excluded, liars, fresh, running, trailing) = Default::default();
+        let (counts, openings, decoder, decoded, verdict) = Default::default();
         Self {
             place,
             given_up,
@@ -80,8 +132,10 @@ impl Seat {
             liars,
             fresh,
             rounds_played: 0,
-            agreement,
+            running,
+            trailing,
             counts,
+            openings,
             decoder,
             decoded,
             verdict,
@@ -96,6 +150,13 @@ impl Seat {
             _ => (Counts::Gathering(Children::new(committee.children.clone(), &turn.tally)), &[][..]),
         };
         (self.counts, self.decoder, self.decoded, self.verdict) = (counts, Decoder::default(), None, None);
+        self.openings = Openings::default();
+        self.openings.right = (committee.level > 0).then_some(turn.history);
+        self.trailing = self.running.take();
+        if let Some(Running { agreement, .. }) = &mut self.trailing {
+            agreement.forget_columns();
+            self.given_up.extend(&agreement.rounds.given_up);
+        }
         if let Some(context) = self.context(turn) {
             let planes: Vec<&[u64]> = planes.iter().map(|plane| &plane[..]).collect();
             let bits = BitRows::new(context.code.slots, &planes, turn.tally.values);
@@ -109,7 +170,7 @@ impl Seat {
                 &self.excluded,
                 (bits, secret),
             );
-            self.agreement = Some(agreement);
+            self.running = Some(Running { agreement, pass: turn.pass, history: turn.history });
             turn.say(self.place.committee, said);
         }
     }
@@ -138,14 +199,13 @@ impl Seat {
         kind: Kind,
         body: Wiped<u8>,
     ) {
-        match (kind, self.agreement.as_mut().zip(context), &mut self.counts) {
-            (Kind::Round(round), Some((agreement, context)), _) => {
-                agreement.hear(context, turn.now, sender.seat, round, body)
+        match (kind, self.running.as_mut().zip(context), &mut self.counts) {
+            (Kind::Round(_) | Kind::Confirm, Some((running, context)), _) => {
+                running.hear(context, turn.now, sender.seat, kind, body)
             }
-            (Kind::Confirm, Some((agreement, _)), _) => agreement.hear_confirm(sender.seat, &body),
             (Kind::Up, _, Counts::Gathering(children)) => children.hear(&turn.tally, sender, body),
             (Kind::Open, ..) if self.decoded.is_none() => {
-                self.decoder.add(sender.seat, body, turn.tally.rows())
+                self.openings.hear(sender.seat, body, turn.tally.rows())
             }
             (Kind::Down, ..) if self.decoded.is_none() => {
                 let rows =
@@ -156,26 +216,30 @@ impl Seat {
         }
     }
 
+    /// Takes a message of the pass before.
+    pub fn hear_of_the_last_pass(&mut self, turn: &Turn, sender: Place, kind: Kind, body: Wiped<u8>) {
+        if let Some(trailing) = &mut self.trailing {
+            trailing.hear(&trailing.context(turn.job, self.place), turn.now, sender.seat, kind, body);
+        }
+    }
+
     /// Does what is due.
     pub fn advance(&mut self, turn: &mut Turn, context: Option<&Context>) -> Result<(), Failure> {
-        if let (Some(agreement), Some(context)) = (&mut self.agreement, context) {
-            if let Some(agreed) = agreement.agreed(context) {
-                let rounds = self.agreement.take().expect("just used").rounds;
-                (self.given_up, self.rounds_played) =
-                    (rounds.given_up, self.rounds_played + rounds.round as usize);
-                self.add(turn, context, agreed)?;
-            } else if let Some(said) = agreement.advance(context, turn.identity, turn.now)? {
-                // My own message of the next round must be heard before that round can close.
-                turn.say(self.place.committee, said);
-                return Ok(());
-            }
+        let said = turn.out.len();
+        if let Some(context) = context {
+            self.advance_trailing(turn)?;
+            self.advance_running(turn, context)?;
+        }
+        // My own message of the next round must be heard before that round can close.
+        if turn.out.len() > said {
+            return Ok(());
         }
         if let Counts::Gathering(children) = &mut self.counts
             && let Some((sum, excluded)) = children.total(turn.job, &turn.history, &mut self.liars)?
         {
             self.counts = Counts::Ready(sum, excluded);
         }
-        if self.agreement.is_none() {
+        if self.running.is_none() {
             self.send_counts(turn);
         }
         if self.verdict.is_none() {
@@ -184,57 +248,99 @@ impl Seat {
         Ok(())
     }
 
-    /// Adds up the dealings that count.
-    fn add(
-        &mut self,
-        turn: &Turn,
-        context: &Context,
-        Agreed { excluded, dealings }: Agreed,
-    ) -> Result<(), Failure> {
-        let (committee, code) = (turn.job.committee(self.place.committee), &context.code);
-        self.excluded.extend(&excluded);
-        if self.excluded.len() > code.faulty {
-            let parties = self.excluded.iter().map(|&seat| committee.members[seat]).collect();
-            return Err(Failure::TooManyExcluded { parties, tolerated: code.faulty });
-        }
-        if committee.level == 0
-            && turn.pass.index > 0
-            && !excluded.is_empty()
-            && turn.job.plan().on_exit() == OnExit::Fail
-        {
-            return Err(Failure::Left {
-                parties: excluded.iter().map(|&seat| committee.members[seat]).collect(),
-            });
-        }
-        let (sums, random) = dealings.map(|dealings| super::dealing::add(context, dealings)).unzip();
-        self.fresh = random.map(|random| code.extract(&random, context.shape.random_rows));
-        if committee.level == 0 {
-            let excluded = self.excluded.len();
-            self.counts = sums
-                .map_or(Counts::Done(excluded), |sums| Counts::Ready(turn.tally.compress(&sums), excluded));
+    fn advance_trailing(&mut self, turn: &mut Turn) -> Result<(), Failure> {
+        let Some(trailing) = &mut self.trailing else { return Ok(()) };
+        let context = trailing.context(turn.job, self.place);
+        let Some(agreed) = trailing.advance(turn, &context, self.place)? else { return Ok(()) };
+        let ended = self.trailing.take().expect("just used");
+        self.running.iter_mut().for_each(|running| running.agreement.rounds.restart(turn.now));
+        self.end(turn.job, ended, &agreed)
+    }
+
+    fn advance_running(&mut self, turn: &mut Turn, context: &Context) -> Result<(), Failure> {
+        let Some(running) = &mut self.running else { return Ok(()) };
+        let rounds = &running.agreement.rounds;
+        let may_play = self.trailing.is_none() || rounds.round == round::DEAL && rounds.is_complete();
+        if may_play && let Some(agreed) = running.advance(turn, context, self.place)? {
+            let ended = self.running.take().expect("just used");
+            self.end(turn.job, ended, &agreed)?;
+            self.add(turn, context, agreed);
+        } else if turn.may_overlap() {
+            self.open_early(turn, context);
         }
         Ok(())
     }
 
+    /// Opens the sum of *all* dealings, the only one that this pass can have.
+    fn open_early(&mut self, turn: &mut Turn, context: &Context) {
+        let Some(Running { agreement, .. }) = &self.running else { return };
+        let is_unanimous = agreement.is_unanimous();
+        if self.openings.mine.is_none()
+            && let Some((proofs, dealings)) = agreement.all_dealings(context)
+        {
+            let rows = turn.tally.compress(&super::dealing::add(context, dealings).0);
+            self.open(turn, &rows, proofs);
+            self.counts = Counts::Done(self.excluded.len());
+        }
+        self.openings.right = self.openings.mine.filter(|_| is_unanimous);
+    }
+
+    /// Leaves out the dealers that an agreement names, or fails if the plan does not allow that.
+    fn end(&mut self, job: &Job, ended: Running, Agreed { excluded, .. }: &Agreed) -> Result<(), Failure> {
+        let (committee, tolerated) = (job.committee(self.place.committee), job.plan().tree().tolerated);
+        self.given_up.extend(ended.agreement.rounds.given_up);
+        self.rounds_played += ended.agreement.rounds.round as usize;
+        self.excluded.extend(excluded);
+        if self.excluded.len() > tolerated {
+            let parties = self.excluded.iter().map(|&seat| committee.members[seat]).collect();
+            return Err(Failure::TooManyExcluded { parties, tolerated });
+        }
+        let has_counted = committee.level == 0 && ended.pass.index > 0;
+        if has_counted && !excluded.is_empty() && job.plan().on_exit() == OnExit::Fail {
+            return Err(Failure::Left {
+                parties: excluded.iter().map(|&seat| committee.members[seat]).collect(),
+            });
+        }
+        Ok(())
+    }
+
+    /// Adds up the dealings that count, unless I have opened their sum already.
+    fn add(&mut self, turn: &Turn, context: &Context, Agreed { proofs, dealings, .. }: Agreed) {
+        self.openings.right = Some(proofs);
+        if self.openings.mine == Some(proofs) {
+            return;
+        }
+        let (sums, random) =
+            dealings.map(|dealings| super::dealing::add(context, dealings.iter().collect())).unzip();
+        self.fresh = random.map(|random| context.code.extract(&random, context.shape.random_rows));
+        if turn.job.committee(self.place.committee).level == 0 {
+            let excluded = self.excluded.len();
+            self.counts = sums
+                .map_or(Counts::Done(excluded), |sums| Counts::Ready(turn.tally.compress(&sums), excluded));
+        }
+    }
+
+    fn open(&mut self, turn: &mut Turn, rows: &[F], source: Digest) {
+        self.openings.mine = Some(source);
+        let members = turn.job.committee(self.place.committee).members.len();
+        let heeded = (0..members).filter(|seat| !self.given_up.contains(seat));
+        turn.say(
+            self.place.committee,
+            heeded.map(|seat| (seat, Kind::Open, opening(rows, &source))).collect(),
+        );
+    }
+
     /// Hands my shares up, or, at the root, opens them.
     fn send_counts(&mut self, turn: &mut Turn) {
-        let Counts::Ready(rows, excluded) = &self.counts else { return };
+        let Counts::Ready(rows, excluded) = &mut self.counts else { return };
+        let (rows, excluded) = (std::mem::take(rows), *excluded);
         let committee = turn.job.committee(self.place.committee);
         match (committee.parent, &mut self.fresh) {
-            (None, _) => {
-                let heeded = (0..committee.members.len()).filter(|seat| !self.given_up.contains(seat));
-                let said = heeded.map(|seat| (seat, Kind::Open, body(bytemuck::cast_slice(rows))));
-                turn.say(self.place.committee, said.collect());
-            }
+            (None, _) => self.open(turn, &rows, self.openings.right.expect("known once the counts are")),
             (Some(parent), Some(fresh)) => {
                 let code = turn.job.code(parent);
                 let left = fresh.len() - code.faulty * turn.tally.blocks();
-                let bodies = hand_up(
-                    &code,
-                    rows,
-                    &fresh[left..],
-                    Claim { excluded: *excluded, history: turn.history },
-                );
+                let bodies = hand_up(&code, &rows, &fresh[left..], Claim { excluded, history: turn.history });
                 hushsum_math::wipe(&mut fresh[left..]);
                 fresh.truncate(left);
                 turn.say(
@@ -244,7 +350,7 @@ impl Seat {
             }
             (Some(_), None) => {}
         }
-        self.counts = Counts::Done(*excluded);
+        self.counts = Counts::Done(excluded);
     }
 
     /// Decodes the verdict if I can, and passes it down.
@@ -252,6 +358,7 @@ impl Seat {
         let committee = turn.job.committee(self.place.committee);
         let source = committee.parent.unwrap_or(self.place.committee);
         if self.decoded.is_none() {
+            self.openings.feed(&mut self.decoder, turn.tally.rows());
             let code = turn.job.code(source);
             let points = if committee.parent.is_some() { code.dimension() } else { code.slots };
             self.decoded = self.decoder.decode(&code, points, self.liars.entry(source).or_default());
@@ -276,14 +383,16 @@ impl Seat {
         Some(verdict)
     }
 
-    /// The encoded verdict, once this seat has also sent all that it owes.
-    pub fn finished(&self) -> Option<&[u8]> {
-        self.verdict.as_deref().filter(|_| matches!(self.counts, Counts::Done(_)) && self.agreement.is_none())
+    /// The encoded verdict, once this seat has also sent all that it owes, or can send that from the next pass.
+    pub fn finished(&self, turn: &Turn) -> Option<&[u8]> {
+        let may_trail = turn.may_overlap() && turn.job.plan().schedule().next(turn.pass).is_some();
+        let has_sent = matches!(self.counts, Counts::Done(_)) && (self.running.is_none() || may_trail);
+        self.verdict.as_deref().filter(|_| has_sent)
     }
 
-    /// When the current round of the agreement ends, if one is running.
+    /// When the current round of the oldest agreement ends, if one is running.
     pub fn deadline(&self) -> Option<Time> {
-        Some(self.agreement.as_ref()?.rounds.deadline())
+        Some(self.trailing.as_ref().or(self.running.as_ref())?.agreement.rounds.deadline())
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hushsum::committee::complaint::{Accusation, Answer, Evidence, Pieces};
-use hushsum::committee::dealing::Signed;
 use hushsum::committee::message::round::*;
 use hushsum::committee::message::{Accuse, Claim, Confirm, Forward, Header, Kind};
 use hushsum::committee::{Job, Keys};
@@ -177,10 +176,7 @@ impl Cheater {
             Kind::Round(FORWARD) => letter
                 .write(&Forward { answers: Vec::new(), vouched: rng.random_iter().take(members).collect() }),
             // Evidence against itself, shown to some, starts honest members on different bits.
-            Kind::Round(CONVICT) => {
-                let signed = |digest| Signed::new(&scene.context(), scene.seat(), digest, scene.identity);
-                letter.write(&vec![Evidence::TwoProofs([[0; 32], [1; 32]].map(signed))])
-            }
+            Kind::Round(CONVICT) => letter.write(&forge::two_proofs(scene)),
             Kind::Round(AGREE..) => letter.write(
                 &(0..members)
                     .map(|_| rng.random_ratio(3, 4).then(|| rng.random::<bool>()))
@@ -193,7 +189,9 @@ impl Cheater {
 
     fn spoil_share(&mut self, kind: Kind, letter: &mut Letter) {
         let claim = if kind == Kind::Up { Claim::detach(&mut letter.body) } else { None };
-        let shares: &mut [F] = bytemuck::cast_slice_mut(&mut letter.body);
+        let source = if kind == Kind::Open { size_of::<Digest>() } else { 0 };
+        let len = letter.body.len() - source;
+        let shares: &mut [F] = bytemuck::cast_slice_mut(&mut letter.body[..len]);
         shares[self.rng.random_range(0..shares.len())] += F::new(self.rng.random_range(1..1 << 20));
         if let Some(Claim { excluded, history }) = claim {
             let history = if self.rng.random() { history } else { [0; 32] };
@@ -226,7 +224,7 @@ impl Cheater {
 
 impl Script for Cheater {
     fn speak(&mut self, scene: &Scene, letters: &mut Vec<Letter>) {
-        self.plots.retain(|&(pass, _), _| pass >= scene.pass.index);
+        self.plots.retain(|&(pass, _), _| pass + 1 >= scene.pass.index);
         let mut plot = self.plots.remove(&(scene.pass.index, scene.committee)).unwrap_or_default();
         let ways = &Cheat::VARIANTS[..Cheat::VARIANTS.len() - 1];
         let way = *plot.way.get_or_insert_with(|| {

@@ -1,8 +1,8 @@
 //! Dealings and statements that no honest party would make.
 
 use hushsum::committee::Context;
-use hushsum::committee::complaint::Accusation;
-use hushsum::committee::dealing::Shared;
+use hushsum::committee::complaint::{Accusation, Evidence};
+use hushsum::committee::dealing::{Shared, Signed};
 use hushsum::crypto::{ExchangeKey, Secret};
 use hushsum_math::bits::BitRows;
 use hushsum_math::proof::Challenge;
@@ -56,6 +56,12 @@ pub fn non_bits(scene: &Scene, votes: u32, secret: &Secret) -> Vec<Wiped<u8>> {
         folded.iter().map(|(member, pair)| (*member, bytemuck::cast_slice(pair))).collect();
     basis.copy_from_slice(bytemuck::cast_slice(&context.code.rebuild(&folded[..context.code.dimension()])));
     proved.sign(scene.identity)
+}
+
+/// The eighth round's message of a dealer that convicts itself.
+pub fn two_proofs(scene: &Scene) -> Vec<Evidence> {
+    let signed = |digest| Signed::new(&scene.context(), scene.seat(), digest, scene.identity);
+    vec![Evidence::TwoProofs([[0; 32], [1; 32]].map(signed))]
 }
 
 /// A validly signed accusation of any dealer, under the key with this secret.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use hushsum::committee::message::round::DEAL;
 use hushsum::committee::message::{Confirm, Kind};
-use hushsum::committee::{Aggregated, Job};
+use hushsum::committee::{Aggregated, Failure, Job};
 use hushsum::crypto::Secret;
-use hushsum::{OnExit, Options, Rule, Update, wire};
+use hushsum::{AggregationError, Error, OnExit, Options, Rule, Update, wire};
 use hushsum_math::{F, vector};
 use hushsum_sim::committee::{Cheat, Cheater, Letter, Scene, Script, bracket};
 use hushsum_sim::network::{Link, Run, Transit};
@@ -109,8 +109,8 @@ impl Trial {
                 assert!(senders.count() >= job.code(child).dimension(), "a sum lacks a child");
             }
             if job.committee(place.committee).level == 0 {
-                let gone = left_out(place.committee, pass);
-                assert!(job.plan().on_exit() == OnExit::Continue || gone == left_out(place.committee, 0));
+                let gone =
+                    left_out(place.committee, if job.plan().on_exit() == OnExit::Fail { 0 } else { pass });
                 let dealers =
                     job.committee(place.committee).members.iter().filter(|party| !gone.contains(party));
                 let columns = dealers.map(|&dealer| self.columns(dealer, place.committee, pass, place.seat));
@@ -225,7 +225,7 @@ fn on_a_hostile_network(seed: u64) -> bool {
 
 fn on_a_timely_network(seed: u64) {
     let rng = &mut StdRng::seed_from_u64(!seed);
-    let trial = Trial::new(seed, OnExit::Continue, rng);
+    let trial = Trial::new(seed, if seed.is_multiple_of(2) { OnExit::Fail } else { OnExit::Continue }, rng);
     let (parties, round) = (trial.stage.updates.len(), trial.stage.job.session().timeouts.round);
     // The extremes strain the timers most: each link is always slow, always instant, or anything.
     let habits: Vec<u32> = (0..parties * parties).map(|_| rng.random_range(0..3)).collect();
@@ -237,7 +237,19 @@ fn on_a_timely_network(seed: u64) {
     };
     let run = trial.run(rng, &mut link);
     trial.check(&run);
-    trial.stage.verify(&run, &trial.cheaters);
+    let left = |party: usize| match &run.outcomes[party] {
+        Some(Err(Error::Aggregation(AggregationError::Committee(Failure::Left { parties })))) => {
+            Some(parties)
+        }
+        _ => None,
+    };
+    let honest = || (0..parties).filter(|party| !trial.cheaters.contains(party));
+    if honest().any(|party| left(party).is_some()) {
+        assert!(honest().all(|party| matches!(run.outcomes[party], Some(Err(_)))));
+        assert!(honest().filter_map(left).flatten().all(|party| trial.cheaters.contains(party)));
+    } else {
+        trial.stage.verify(&run, &trial.cheaters);
+    }
 }
 
 /// Runs every seed, and names those that fail.

@@ -3,6 +3,7 @@
 mod cheats;
 mod complaints;
 mod hostile;
+mod overlap;
 mod paths;
 mod planner;
 mod rules;

@@ -151,7 +151,7 @@ fn a_relay_gets_no_count_without_the_party_that_it_cuts_off() {
     let (run, tap) =
         attack(&stage, |_, scene, letters| letters.retain(|_| (scene.me, scene.pass.index) != (6, 1)));
     assert!((0..6).all(|party| failure(&run, party) == Failure::Left { parties: vec![6] }));
-    assert!(tap.all(Kind::Open).iter().all(|said| said.pass.index == 0));
+    assert!(tap.all(Kind::Open).iter().all(|said| said.pass.index == 0 || said.party == 6));
 }
 
 #[test]

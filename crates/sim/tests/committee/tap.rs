@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use hushsum::committee::message::round::*;
 use hushsum::committee::message::{Claim, Forward, Header, Kind};
+use hushsum::committee::opening::detach_source;
 use hushsum::committee::{Aggregated, Context, Job, Pass};
 use hushsum::wire;
 use hushsum_math::{Code, F, Keystream, vector};
@@ -127,7 +128,9 @@ impl Said {
     /// The sender's shares of the counts in an opening or a hand-up, and those of the rows that hide them.
     pub fn shares(&self, job: &Job) -> (Vec<F>, Vec<F>) {
         if self.kind == Kind::Open {
-            return (bytemuck::cast_slice(&self.letters[0].body).to_vec(), Vec::new());
+            let mut shares = self.letters[0].body.clone();
+            detach_source(&mut shares);
+            return (bytemuck::cast_slice(&shares).to_vec(), Vec::new());
         }
         let columns = self
             .letters

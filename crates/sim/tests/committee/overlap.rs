@@ -1,0 +1,105 @@
+//! Passes that overlap, as they do in a single committee that fails on an exit.
+
+use hushsum::committee::Failure;
+use hushsum::committee::message::Kind;
+use hushsum::committee::message::round::*;
+use hushsum::crypto::{Digest, Secret};
+use hushsum::{AggregationError, Error, OnExit, Options, Rule};
+use hushsum_sim::committee::{Role, Scene, forge};
+use hushsum_sim::network::Transit;
+
+use crate::stage::{NOBODY, Stage, short_search};
+use crate::tap::{attack, to};
+
+fn committee(faulty: usize, steps: u32, on_exit: OnExit) -> Stage {
+    let options = Options { bits: Some(steps), on_exit: Some(on_exit), ..short_search(faulty) };
+    Stage::new(Rule::Median, 3 * faulty + 1, 20, &options, 0)
+}
+
+#[test]
+fn a_pass_takes_two_hops_and_gives_the_same_result() {
+    for (steps, hops) in [(1, 6), (2, 10), (3, 12), (10, 26)] {
+        let [apart, overlapping] = [OnExit::Continue, OnExit::Fail].map(|on_exit| {
+            let stage = committee(2, steps, on_exit);
+            let hop = stage.job.session().timeouts.round;
+            let run = stage.run(|_| Role::Honest, &mut |_: Transit| Some(hop));
+            assert_eq!(run.elapsed, hop * stage.job.plan().cost().hops as u32);
+            (stage.job.plan().cost().hops, run.outcomes[0].clone().unwrap().unwrap())
+        });
+        assert_eq!((apart.0, overlapping.0), (1 + 5 * steps as usize, hops));
+        assert_eq!(apart.1, overlapping.1);
+    }
+}
+
+/// A relay lets party 3's first dealing reach one member only. Sums with and without it must not both appear.
+#[test]
+fn the_first_count_is_not_opened_early() {
+    let stage = committee(1, 2, OnExit::Fail);
+    let (_, tap) = attack(&stage, |_, scene, letters| match (scene.me, scene.kind) {
+        (3, Kind::Round(DEAL)) => letters.retain(|letter| letter.seat == 0),
+        (3, _) => letters.clear(),
+        _ => {}
+    });
+    let opened = tap.find(|said| said.kind == Kind::Open && said.pass.index == 0);
+    let source = |body: &[u8]| *body.last_chunk::<32>().unwrap();
+    assert_eq!(opened.len(), 3);
+    assert!(opened.iter().all(|said| source(&said.letters[0].body) == source(&opened[0].letters[0].body)));
+}
+
+/// The cheater keeps member 6 in a slow dispute, while the others deal the next pass.
+#[test]
+fn members_that_go_ahead_wait_for_one_in_a_dispute() {
+    let stage = committee(2, 3, OnExit::Fail);
+    let (run, tap) = attack(&stage, |_, scene, letters| match (scene.me, scene.pass.index, scene.kind) {
+        (0, 1, Kind::Round(REPORT)) => to(letters, 6).for_each(|letter| letter.write(&None::<Digest>)),
+        (0, 1, Kind::Round(ACCUSE..)) => {
+            letters.iter_mut().for_each(|letter| letter.delay = 3 * scene.job.session().timeouts.round)
+        }
+        _ => {}
+    });
+    assert!(tap.all(Kind::Round(AGREE)).iter().any(|said| said.pass.index == 1));
+    assert_eq!(stage.verify(&run, &[0]), NOBODY);
+}
+
+/// The cheater gives member 2 another valid dealing, badly signed, and then repairs it.
+#[test]
+fn a_member_that_opened_other_columns_opens_again() {
+    let stage = committee(1, 2, OnExit::Fail);
+    let (run, tap) =
+        attack(&stage, |_, scene: &Scene, letters| match (scene.me, scene.pass.index, scene.kind) {
+            (0, 1, Kind::Round(DEAL)) => to(letters, 2).for_each(|letter| {
+                letter.body = forge::valid(scene, true, &Secret::new([7; 32])).swap_remove(2);
+                *letter.body.last_mut().unwrap() ^= 1;
+            }),
+            (0, 1, Kind::Open) => letters.clear(),
+            _ => {}
+        });
+    assert_eq!(stage.verify(&run, &[0]), NOBODY);
+    assert_eq!(tap.find(|said| (said.party, said.pass.index, said.kind) == (2, 1, Kind::Open)).len(), 2);
+}
+
+/// The cheater deals well, lets everyone go ahead but one, and then convicts itself.
+#[test]
+fn a_trailing_agreement_can_still_fail_the_run() {
+    let stage = committee(1, 3, OnExit::Fail);
+    let (run, tap) = attack(&stage, |_, scene, letters| match (scene.me, scene.pass.index, scene.kind) {
+        (0, 1, Kind::Round(REPORT)) => letters
+            .iter_mut()
+            .filter(|letter| letter.seat > 1)
+            .for_each(|letter| letter.write(&None::<Digest>)),
+        (0, 1, Kind::Round(CONVICT)) => {
+            letters.iter_mut().for_each(|letter| letter.write(&forge::two_proofs(scene)))
+        }
+        (0, 1, Kind::Round(AGREE..)) => {
+            letters.iter_mut().for_each(|letter| letter.write(&[false, true, true, true].map(Some).to_vec()))
+        }
+        _ => {}
+    });
+    assert!(tap.all(Kind::Round(DEAL)).iter().any(|said| (said.party, said.pass.index) == (1, 2)));
+    let left = Error::from(AggregationError::from(Failure::Left { parties: vec![0] }));
+    assert!(
+        run.outcomes[1..].iter().all(|outcome| *outcome == Some(Err(left.clone()))),
+        "{:?}",
+        run.outcomes
+    );
+}
