@@ -18,6 +18,7 @@ pub mod mask;
 pub mod pack;
 mod packed;
 pub mod proof;
+pub mod select;
 pub mod simd;
 pub mod vector;
 mod wiped;

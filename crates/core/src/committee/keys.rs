@@ -111,12 +111,12 @@ impl Keys {
                     dtype.read_bits(rounded, keys);
                     hushsum_math::wipe(rounded);
                 }
-                let kept = u64::MAX << unused;
-                map(keys, |bits| ordered(dtype, bits << (64 - dtype.bits())) & kept);
+                let (kept, above) = (u64::MAX << unused, 64 - dtype.bits());
+                map(keys, move |bits| ordered(dtype, bits << above) & kept);
                 unused = 0;
             }
         }
-        map(keys, |key| key << unused);
+        map(keys, move |key| key << unused);
         hushsum_math::wipe(values);
         Ok(())
     }
@@ -139,7 +139,8 @@ impl Keys {
             }
             Self::Sign => pairs.for_each(|(value, key)| *value = (key >> 63) as f64 * 2.0 - 1.0),
             _ => {
-                map(keys, |key| unordered(dtype, key, u64::MAX << unused) >> (64 - dtype.bits()));
+                let (kept, above) = (u64::MAX << unused, 64 - dtype.bits());
+                map(keys, move |key| unordered(dtype, key, kept) >> above);
                 dtype.write_bits(keys, out);
                 if self.is_exact(dtype) || frame.base.is_none() {
                     return Ok(());
@@ -175,10 +176,11 @@ fn unordered(dtype: DType, key: u64, kept: u64) -> u64 {
     }
 }
 
+/// `change` must own what it captures: a reference might point into `words`, which keeps the loop scalar.
 #[inline(always)]
-fn map(words: &mut [u64], change: impl Fn(u64) -> u64) {
+fn map(words: &mut [u64], change: impl Fn(u64) -> u64 + Copy) {
     hushsum_math::simd::vectorized(
         #[inline(always)]
-        || words.iter_mut().for_each(|word| *word = change(*word)),
+        move || words.iter_mut().for_each(move |word| *word = change(*word)),
     );
 }

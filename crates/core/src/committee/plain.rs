@@ -1,9 +1,12 @@
 //! The committee rules in the clear.
 
+use hushsum_math::select::Table;
 use rayon::prelude::*;
 
+use super::schedule::Piece;
 use super::search::split;
 use super::{Input, Keys, Plan, Task};
+use crate::encoding::BLOCK;
 use crate::{InputError, Inputs, Layout, Update};
 
 pub(crate) fn plain(plan: &Plan, layout: &Layout, inputs: Inputs) -> Result<Update, InputError> {
@@ -19,29 +22,37 @@ impl Task<'_> {
         let mut result = self.layout.buffers();
         for segment in 0..self.plan.schedule().segments() {
             let mut words = vec![0; self.plan.schedule().range(segment).len()];
-            let fault = |(piece, words): (super::schedule::Piece, &mut [u64])| {
-                // An odd stride keeps one coordinate's keys from sharing a cache set.
-                let stride = piece.len | 1;
-                let mut keys = vec![0; inputs.len() * stride];
-                for (&(party, input), keys) in inputs.iter().zip(keys.chunks_mut(stride)) {
-                    self.encode(input, piece, &mut keys[..piece.len])
-                        .map_err(|error| error.of_party(party))?;
-                }
-                let mut column = Vec::new();
-                for (at, word) in words.iter_mut().enumerate() {
-                    column.clear();
-                    column.extend(keys[at..].iter().step_by(stride));
-                    *word = match self.plan.keys {
-                        Keys::Mean(grid) => column.iter().map(|key: &u64| key >> (64 - grid.bits)).sum(),
-                        _ => *column.select_nth_unstable(rank - 1).1,
-                    };
-                }
-                Ok(())
-            };
-            let pieces = split(&self.pieces(segment), &mut words).into_par_iter();
-            pieces.map(fault).find_first(Result::<(), InputError>::is_err).unwrap_or(Ok(()))?;
+            split(&self.pieces(segment), &mut words)
+                .into_par_iter()
+                .find_map_first(|(piece, words)| self.combine(inputs, rank, piece, words).err())
+                .map_or(Ok(()), Err)?;
             self.write(segment, &mut words, inputs.len(), &mut result)?;
         }
         Ok(self.layout.fill(result))
+    }
+
+    /// Turns a piece's zeroed `words` into its keys of this rank, or into a mean's sums.
+    fn combine(
+        self,
+        inputs: &[(usize, &Input)],
+        rank: usize,
+        piece: Piece,
+        words: &mut [u64],
+    ) -> Result<(), InputError> {
+        let bits = self.plan.keys.width(self.layout.tensors()[piece.tensor].dtype);
+        let is_search = !matches!(self.plan.keys, Keys::Mean(_));
+        let mut table = is_search.then(|| Table::new(inputs.len(), piece.len, bits));
+        let keys = &mut [0; BLOCK][..piece.len];
+        for (row, &(party, input)) in inputs.iter().enumerate() {
+            self.encode(input, piece, keys).map_err(|error| error.of_party(party))?;
+            match &mut table {
+                Some(table) => table.set_row(row, keys),
+                None => words.iter_mut().zip(&*keys).for_each(|(sum, key)| *sum += key >> (64 - bits)),
+            }
+        }
+        if let Some(table) = table {
+            table.select(rank as u32, words);
+        }
+        Ok(())
     }
 }
