@@ -50,7 +50,7 @@ class Form:
         self._tied_to: dict[str, str] = {}
         first: dict[object, str] = {}
         for name, tensor in named.items():
-            if _is_torch(tensor) and not tensor.is_sparse:
+            if _is_torch(tensor) and tensor.layout == sys.modules["torch"].strided:
                 place = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
                 self._tied_to[name] = first.setdefault(place, name)
 

@@ -13,7 +13,7 @@ pub fn input(error: impl Display) -> PyErr {
     InputError::new_err(with_keywords(&error.to_string()))
 }
 
-fn failure(error: impl Display, parties: Vec<usize>) -> PyErr {
+pub fn failure(error: impl Display, parties: Vec<usize>) -> PyErr {
     AggregationError::new_err((with_keywords(&error.to_string()), parties))
 }
 

@@ -1,5 +1,6 @@
 //! What the Flower adapter needs besides the machines: introductions, and federations for simulations.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use hushsum::crypto::{Secret, Signature};
@@ -30,7 +31,7 @@ pub fn identify(introduction: &[u8], challenge: &str) -> Option<Vec<u8>> {
 
 #[pyfunction]
 pub fn member_keys(federation: &Federation) -> Vec<Vec<u8>> {
-    federation.0.roster().keys().iter().map(|key| key.0.into()).collect()
+    federation.file.roster().keys().iter().map(|key| key.0.into()).collect()
 }
 
 /// The text of a federation file for these keys.
@@ -50,7 +51,13 @@ pub fn draft_federation(words: Vec<String>, keys: Vec<[u8; 32]>) -> PyResult<Str
 
 #[pyfunction]
 pub fn parse_federation(text: &str) -> PyResult<Federation> {
-    Ok(Federation(hushsum_net::Federation::parse(text).map_err(error::input)?.through_relay()))
+    let file = hushsum_net::Federation::parse(text).map_err(error::input)?.through_relay();
+    Ok(Federation { file, in_flower: true })
+}
+
+#[pyfunction]
+pub fn pinned_federation(file: PathBuf) -> PyResult<Federation> {
+    Ok(Federation { in_flower: true, ..Federation::new(file)? })
 }
 
 /// A site of a simulation, whose ledger remembers nothing from one message to the next.

@@ -3,32 +3,38 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hushsum::{DType, InputError, Layout, Options, Plan, Roster, Session, committee, sum};
+use hushsum::{DType, InputError, Layout, Options, Plan, Roster, Session, Update, committee, sum};
 use pyo3::prelude::*;
 
+use crate::counters::Counters;
 use crate::error;
 use crate::tensors::{self, Raw, Specs};
 use crate::threads::briefly;
 
 #[pyclass(frozen)]
-pub struct Federation(pub hushsum_net::Federation);
+pub struct Federation {
+    pub file: hushsum_net::Federation,
+    /// Under Flower each exchange takes seconds, so a job is planned to need few.
+    pub in_flower: bool,
+}
 
 #[pymethods]
 impl Federation {
     /// Nothing is known of the transport, so the defaults are those for a relay.
     #[new]
-    fn new(file: PathBuf) -> PyResult<Self> {
-        Ok(Self(hushsum_net::Federation::load(&file).map_err(error::net)?.through_relay()))
+    pub fn new(file: PathBuf) -> PyResult<Self> {
+        let file = hushsum_net::Federation::load(&file).map_err(error::net)?.through_relay();
+        Ok(Self { file, in_flower: false })
     }
 
     #[getter]
     fn fingerprint(&self) -> String {
-        self.0.fingerprint().to_string()
+        self.file.fingerprint().to_string()
     }
 
     #[getter]
     fn rule(&self) -> String {
-        self.0.rule().to_string()
+        self.file.rule().to_string()
     }
 }
 
@@ -74,35 +80,48 @@ pub enum Protocol {
 }
 
 #[pyclass(frozen)]
-pub struct Job(pub Protocol);
+pub struct Job {
+    pub protocol: Protocol,
+    pub counters: Option<Arc<Counters>>,
+}
 
-impl Job {
-    pub fn session(&self) -> &Session {
-        match &self.0 {
-            Protocol::Sum(job) => job.session(),
-            Protocol::Committee(job) => job.session(),
-        }
-    }
-
+impl Protocol {
     fn among(
-        federation: &hushsum_net::Federation,
+        federation: &Federation,
         (mut session, mut plan): (Session, Plan),
         cohort: Option<Vec<usize>>,
     ) -> Result<Self, InputError> {
-        let keys = federation.roster().keys();
+        let keys = federation.file.roster().keys();
         if let Some(cohort) = cohort.filter(|cohort| !cohort.iter().copied().eq(0..keys.len())) {
             if !cohort.is_sorted_by(|a, b| a < b) || cohort.last() >= Some(&keys.len()) {
                 let expected = format!("list members from 0 to {}, in rising order", keys.len() - 1);
                 return Err(InputError::setting("cohort", format!("of {}", cohort.len()), expected));
             }
-            plan = plan_for_cohort(federation, cohort.len(), &session.layout)?;
+            plan = plan_for_cohort(&federation.file, cohort.len(), &session.layout)?;
             session.roster = Roster::new(cohort.iter().map(|&member| keys[member]).collect())?;
-            session.timeouts = federation.timeouts(&plan);
+            session.timeouts = federation.file.timeouts(&plan);
         }
-        Ok(Self(match plan {
-            Plan::Sum(plan) => Protocol::Sum(sum::Job::new(plan, session)?),
-            Plan::Committee(plan) => Protocol::Committee(committee::Job::new(plan, session)?),
-        }))
+        Ok(match plan {
+            Plan::Sum(plan) => Self::Sum(sum::Job::new(plan, session)?),
+            Plan::Committee(plan) => Self::Committee(committee::Job::new(plan, session)?),
+        })
+    }
+}
+
+impl Job {
+    pub fn session(&self) -> &Session {
+        match &self.protocol {
+            Protocol::Sum(job) => job.session(),
+            Protocol::Committee(job) => job.session(),
+        }
+    }
+
+    /// A party's update as the protocol takes it.
+    pub fn input(&self, update: Update) -> Result<Update, InputError> {
+        match &self.counters {
+            Some(counters) => counters.narrow(&update),
+            None => Ok(update),
+        }
     }
 }
 
@@ -118,10 +137,20 @@ impl Job {
         context: Vec<u8>,
         cohort: Option<Vec<usize>>,
     ) -> PyResult<Self> {
-        let (layout, base) = (tensors::layout(like)?, tensors::optional(py, base)?);
+        let (mut layout, mut base) = (tensors::layout(like)?, tensors::optional(py, base)?);
         briefly(py, || {
-            let (session, plan) = federation.0.session(id, layout, base).map_err(error::net)?;
-            Self::among(&federation.0, (Session { context, ..session }, plan), cohort).map_err(error::input)
+            let (file, mut counters) = (&federation.file, None);
+            if federation.in_flower
+                && let Some(model) = &mut base
+                && let Some(found) = Counters::new(file.rule(), &file.options(), model)
+            {
+                // The session no longer holds the counters' own values, but the mod's context covers them.
+                *model = found.narrow(model).map_err(error::input)?;
+                (layout, counters) = (model.layout(), Some(Arc::new(found)));
+            }
+            let (session, plan) = file.session(id, layout, base).map_err(error::net)?;
+            let protocol = Protocol::among(federation, (Session { context, ..session }, plan), cohort);
+            Ok(Self { protocol: protocol.map_err(error::input)?, counters })
         })
     }
 
@@ -132,12 +161,12 @@ impl Job {
 
     #[getter]
     fn has_server(&self) -> bool {
-        matches!(self.0, Protocol::Sum(_))
+        matches!(self.protocol, Protocol::Sum(_))
     }
 
     #[getter]
     fn faulty(&self) -> usize {
-        match &self.0 {
+        match &self.protocol {
             Protocol::Sum(job) => job.plan().colluders(),
             Protocol::Committee(job) => job.plan().faulty(),
         }
@@ -145,7 +174,7 @@ impl Job {
 
     #[getter]
     fn fewest(&self) -> usize {
-        match &self.0 {
+        match &self.protocol {
             Protocol::Sum(job) => job.plan().minimum_cohort(),
             Protocol::Committee(job) => {
                 let tree = job.plan().tree();
@@ -161,7 +190,7 @@ impl Job {
 
     #[getter]
     fn max_message_len(&self) -> usize {
-        match &self.0 {
+        match &self.protocol {
             Protocol::Sum(job) => job.plan().max_message_len(),
             Protocol::Committee(job) => job.plan().max_message_len(),
         }

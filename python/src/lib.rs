@@ -1,5 +1,6 @@
 //! `hushsum._native`: the Rust side of the Python package. `hushsum/_native.pyi` has its signatures.
 
+mod counters;
 mod error;
 mod flower;
 mod job;
@@ -24,7 +25,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::flower::{
-        draft_federation, identify, introduce, member_keys, parse_federation, simulated_site,
+        draft_federation, identify, introduce, member_keys, parse_federation, pinned_federation,
+        simulated_site,
     };
     #[pymodule_export]
     use crate::{

@@ -1,5 +1,7 @@
 //! The protocols' state machines: bytes in, bytes out.
 
+use std::sync::Arc;
+
 use hushsum::crypto::Digest;
 use hushsum::{Envelope, InputError, LedgerError, Machine, Rng, Time, Update, committee, sum, wire};
 use pyo3::prelude::*;
@@ -7,6 +9,7 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
 use zeroize::Zeroizing;
 
+use crate::counters::Counters;
 use crate::job::{Job, Protocol};
 use crate::site::Site;
 use crate::tensors::{self, Raw};
@@ -31,7 +34,7 @@ fn step<'py, M: Machine>(
     py: Python<'py>,
     machine: &mut M,
     (now, inbox): (f64, Inbox),
-    describe: impl FnOnce(M::Output) -> (Option<Update>, serde_json::Value),
+    describe: impl FnOnce(M::Output) -> PyResult<(Option<Update>, serde_json::Value)>,
 ) -> PyResult<Stepped<'py>> {
     if !(0.0..=LATEST).contains(&now) {
         return Err(error::input(InputError::setting("now", now, "give seconds, from 0 to 1e12")));
@@ -42,11 +45,11 @@ fn step<'py, M: Machine>(
         let batches = std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty());
         Ok((batches.flatten().collect::<Vec<_>>(), machine.outcome()))
     })?;
-    let ending = match outcome.map(|outcome| outcome.map(describe)) {
+    let ending = match outcome.map(|outcome| outcome.map_err(error::core).and_then(describe)) {
         Some(Ok((value, report))) => {
             Some(Ending::Done(value.map(|value| tensors::values(py, &value)).transpose()?, json(&report)))
         }
-        Some(Err(failure)) => Some(Ending::Failed(error::core(failure).into_value(py))),
+        Some(Err(failure)) => Some(Ending::Failed(failure.into_value(py))),
         None => None,
     };
     // A millisecond late, so that a float's rounding never wakes the machine just too early.
@@ -67,6 +70,7 @@ pub struct Client {
     running: Option<Running>,
     /// Tells apart the saved forms of a state that has not changed.
     resumed: u64,
+    counters: Option<Arc<Counters>>,
 }
 
 fn checksum(resumed: u64, state: &[u8]) -> Digest {
@@ -82,7 +86,7 @@ impl Client {
     #[new]
     fn new(py: Python, job: &Job, site: &Site, update: Raw, weight: Option<u64>) -> PyResult<Self> {
         let (update, site, rng) = (tensors::update(py, update)?, site.0.clone(), Rng::system());
-        let start = || match &job.0 {
+        let start = |update| match &job.protocol {
             Protocol::Sum(job) => {
                 sum::Client::new(job.clone(), site, update, weight.unwrap_or(1), rng).map(Running::Sum)
             }
@@ -94,7 +98,8 @@ impl Client {
                     .map(Running::Committee)
             }
         };
-        Ok(Self { running: Some(briefly(py, || start().map_err(error::input))?), resumed: 0 })
+        let running = briefly(py, || job.input(update).and_then(start).map_err(error::input))?;
+        Ok(Self { running: Some(running), resumed: 0, counters: job.counters.clone() })
     }
 
     /// Two copies of a state would reuse keys and nonces, so the ledger lets each be resumed once.
@@ -105,7 +110,8 @@ impl Client {
             let (sum, resumed, state) = wire::decode::<(Digest, u64, &[u8])>(saved)
                 .filter(|(sum, resumed, state)| checksum(*resumed, state) == *sum)
                 .ok_or(InputError::SavedState)?;
-            let running = match &job.0 {
+            let update = job.input(update)?;
+            let running = match &job.protocol {
                 Protocol::Sum(job) => {
                     Running::Sum(sum::Client::restore(job.clone(), site.0.clone(), Some(update), state)?)
                 }
@@ -120,7 +126,7 @@ impl Client {
                 LedgerError::IdUsed { .. } => LedgerError::IdUsed { id: job.session().id.clone() },
                 other => other,
             })?;
-            Ok(Self { running: Some(running), resumed: resumed + 1 })
+            Ok(Self { running: Some(running), resumed: resumed + 1, counters: job.counters.clone() })
         };
         briefly(py, || resume().map_err(|fault: InputError| error::input(fault)))
     }
@@ -140,10 +146,17 @@ impl Client {
 
     fn step<'py>(&mut self, py: Python<'py>, now: f64, inbox: Inbox) -> PyResult<Stepped<'py>> {
         match self.running.as_mut().ok_or_else(suspended)? {
-            Running::Sum(client) => step(py, client, (now, inbox), |()| (None, serde_json::json!({}))),
+            Running::Sum(client) => step(py, client, (now, inbox), |()| Ok((None, serde_json::json!({})))),
             Running::Committee(party) => step(py, party, (now, inbox), |result| {
                 let committee::Aggregated { value, counted, excluded, rounds } = result;
-                (Some(value), serde_json::json!({"counted": counted, "excluded": excluded, "rounds": rounds}))
+                let value = match &self.counters {
+                    Some(counters) => {
+                        counters.widen(&value).map_err(|far| error::failure(far, Vec::new()))?
+                    }
+                    None => value,
+                };
+                let report = serde_json::json!({"counted": counted, "excluded": excluded, "rounds": rounds});
+                Ok((Some(value), report))
             }),
         }
     }
@@ -156,7 +169,7 @@ pub struct Server(sum::Server);
 impl Server {
     #[new]
     fn new(job: &Job) -> PyResult<Self> {
-        match &job.0 {
+        match &job.protocol {
             Protocol::Sum(job) => Ok(Self(sum::Server::new(job.clone()))),
             Protocol::Committee(job) => Err(error::input(format!(
                 "the rule {} has no server: deliver each client's messages to the others",
@@ -176,7 +189,7 @@ impl Server {
                 .iter()
                 .map(|(party, why)| serde_json::json!({"party": party, "detail": why.to_string()}));
             let absent: Vec<_> = absent.collect();
-            (Some(value), serde_json::json!({"included": included, "weight": weight, "absent": absent}))
+            Ok((Some(value), serde_json::json!({"included": included, "weight": weight, "absent": absent})))
         })
     }
 }

@@ -20,4 +20,9 @@ impl Site {
         let ledger = FileLedger::beside(&key_file, &key).map_err(error::net)?.allowing_repeats(allow_repeat);
         Ok(Self(sum::Site { identity: key.identity(), ledger: Arc::new(ledger) }))
     }
+
+    #[getter]
+    fn public_key(&self) -> Vec<u8> {
+        self.0.identity.public().0.into()
+    }
 }

@@ -86,6 +86,7 @@ def test_awkward_tensors():
             (grid * 2)[:, ::2],
             grid > 0,
             grid.to_sparse(),
+            grid.detach().to_sparse_csr(),
         ]
 
     value = hushsum.simulate("mean", [tensors(1), tensors(3)]).value

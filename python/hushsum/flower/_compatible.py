@@ -20,5 +20,16 @@ def check(strategy: object, rule: str) -> None:
             )
         if "differentialprivacy" in lowered and rule != "mean":
             raise InputError(f'{name} sizes its noise for a mean, so it needs the rule "mean"')
+    if getattr(strategy, "accountant", None) is not None:
+        raise InputError(f"{name}'s accountant needs each client's weight, and hushsum hides them")
     if hasattr(strategy, "strategy"):
         check(strategy.strategy, rule)
+
+
+def least_share(strategy: object) -> float:
+    """The share of the sampled nodes that it wants in a round. It cannot count them in its one reply."""
+    # Central noise is sized for the whole sample.
+    if hasattr(strategy, "noise_multiplier") or not getattr(strategy, "accept_failures", True):
+        return 1.0
+    inner = least_share(strategy.strategy) if hasattr(strategy, "strategy") else 0.0
+    return max(inner, float(getattr(strategy, "completion_rate_fit", 0.0)))

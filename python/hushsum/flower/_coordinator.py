@@ -1,11 +1,14 @@
 """The server's side of a training round, under either of Flower's interfaces."""
 
 import logging
+import math
 import secrets
+import statistics
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from flwr.app import Message, RecordDict
@@ -17,8 +20,9 @@ from .._options import Path, Settings, words
 from .._simulate import Result, plan
 from .._transport import Aggregation
 from ._courier import ask, read
-from ._note import Note
-from ._records import Model, instructions, load
+from ._directory import Directory
+from ._note import TOLD, Note
+from ._records import Model, load
 from ._relay import Relay
 
 log = logging.getLogger("flwr")
@@ -34,15 +38,18 @@ class Round:
     number: int
     grid: Grid
     id: str
-    aggregation: Aggregation
+    aggregation: Callable[..., Aggregation]
+    """Takes the `context`, which only the nodes know."""
     base: Model
-    nodes: list[int]
-    """The node of each party."""
+    keys: list[bytes]
+    """The key of each party."""
+    least: int
+    """The fewest nodes that the strategy accepts."""
     messages: list[Message]
 
 
 class Coordinator:
-    """Knows which node is which member, and who spoiled a round. `reports` has an entry for each round."""
+    """Runs the rounds, and knows who spoiled one. `reports` has an entry for each round."""
 
     def __init__(
         self, federation: Path | None, rule: str | None, timeout: float | None, settings: Settings
@@ -51,11 +58,10 @@ class Coordinator:
             raise InputError("the federation file names the rule and its options, so give neither beside it")
         if timeout is not None and not timeout > 0:
             raise InputError(f"timeout {timeout} does not fit: give a positive number of seconds")
-        self._pinned = None if federation is None else _native.Federation(federation)
-        self._words = words(rule or "mean", settings, Settings.__optional_keys__)
-        self.rule = self._pinned.rule if self._pinned else _check(rule or "mean", settings)
+        pinned = None if federation is None else _native.pinned_federation(federation)
+        self._directory = Directory(pinned, words(rule or "mean", settings, Settings.__optional_keys__))
+        self.rule = pinned.rule if pinned else _check(rule or "mean", settings)
         self._timeout = timeout
-        self._keys: dict[int, bytes] = {}
         self._failures: Counter[bytes] = Counter()
         self._left_out_until: dict[bytes, int] = {}
         self.reports: list[dict[str, Any]] = []
@@ -67,30 +73,32 @@ class Coordinator:
         training: list[Message],
         records: tuple[str, str],
         timeout: float | None,
+        least_share: float,
     ) -> Round | None:
         """Picks the cohort among the nodes that are to train. `records` names the model and the weight."""
         if not training:
             return None
+        if any(message.content != training[0].content for message in training):
+            raise InputError(
+                "hushsum needs the same model and configuration for all nodes of a round, since a server "
+                "could otherwise single one out; keep what differs in each node's node_config"
+            )
         base_record, weight_key = records
-        context = _same_for_all(training, base_record, weight_key)
         base = load(training[0].content.array_records[base_record])
         messages = {message.metadata.dst_node_id: message for message in training}
-        self._meet(grid, messages.keys() - self._keys.keys(), training[0], timeout)
-
-        known = {self._keys[node]: node for node in messages if node in self._keys}
+        known = self._directory.members(grid, list(messages), training[0], timeout)
         welcome = {key: node for key, node in known.items() if self._left_out_until.get(key, 0) < number}
         identifier = f"flower-round-{number}-{secrets.token_hex(16)}"
+        least = math.ceil(least_share * len(messages) - 1e-9)
         # Leaving nodes out must not be what stops the round.
         for nodes in (welcome, known):
             try:
-                federation, fields = self._federation(list(nodes))
-                members = [
-                    (at, nodes[key]) for at, key in enumerate(_native.member_keys(federation)) if key in nodes
-                ]
-                cohort = [at for at, _ in members]
-                aggregation = Aggregation(
-                    federation, id=identifier, base=base, context=context, cohort=cohort
-                )
+                if len(nodes) < least:
+                    raise InputError(f"the strategy wants {least}")
+                federation, fields = self._directory.federation(list(nodes))
+                members = {at: key for at, key in enumerate(_native.member_keys(federation)) if key in nodes}
+                aggregation = partial(Aggregation, federation, id=identifier, base=base, cohort=list(members))
+                aggregation()
                 break
             except InputError as error:
                 refusal = error
@@ -98,74 +106,62 @@ class Coordinator:
             self._fail(number, f"{len(known)} of {len(messages)} sampled nodes can take part: {refusal}", [])
             return None
 
-        fields |= {"id": identifier, "cohort": cohort, "base": base_record, "weight": weight_key}
-        note, wrapped = Note({"kind": "train", "now": 0.0, **fields}).pack(), []
-        for _, node in members:
+        fields |= {"kind": "train", "now": 0.0, "id": identifier, "cohort": list(members)}
+        fields |= {"base": base_record, "weight": weight_key}
+        told = {TOLD + name: record for name, record in training[0].content.items()}
+        for node in nodes.values():
             # Strategies share one RecordDict among their messages, so each gets a new one.
-            messages[node].content = RecordDict({**messages[node].content, **note})
-            wrapped.append(messages[node])
-        return Round(number, grid, identifier, aggregation, base, [node for _, node in members], wrapped)
+            note = Note(fields | self._directory.greeting(node))
+            messages[node].content = RecordDict({**told, **note.pack()})
+        wrapped = [messages[node] for node in nodes.values()]
+        return Round(number, grid, identifier, aggregation, base, list(members.values()), least, wrapped)
 
     def finish(self, started: Round, replies: Iterable[Message]) -> Result[Model] | None:
         """Runs the protocol from the replies to the training messages. A failure is logged."""
-        nodes, clock = started.nodes, time.monotonic()
-        parties = {node: party for party, node in enumerate(nodes)}
-        timeout = self._timeout or started.aggregation.round_timeout + START_SECONDS
+        clock, keys = time.monotonic(), started.keys
+        notes = read(replies, [message.metadata.dst_node_id for message in started.messages])
+        holders = self._directory.recognise(notes)
+        nodes = {party: holders[key] for party, key in enumerate(keys) if key in holders}
+        first = {party: notes[node] for party, node in nodes.items()}
+        aggregation = started.aggregation(context=_usual_context(first.values()))
+        timeout = self._timeout or aggregation.round_timeout + START_SECONDS
 
         def ask_parties(notes: Mapping[int, Note]) -> dict[int, Note]:
             for note in notes.values():
                 note.fields |= {"kind": "step", "id": started.id}
             addressed = {nodes[party]: note for party, note in notes.items()}
             answers = ask(started.grid, addressed, started.messages[0], timeout)
-            return {parties[node]: note for node, note in answers.items()}
+            return {party: answers[nodes[party]] for party in notes if nodes[party] in answers}
 
-        relay = Relay(started.aggregation, started.base, ask_parties)
+        relay = Relay(aggregation, started.base, ask_parties)
         try:
-            result = relay.run({parties[node]: note for node, note in read(replies, nodes).items()})
+            result = relay.run(first)
         except AggregationError as error:
             self._fail(
-                started.number, str(error), [nodes[party] for party in sorted({*error.parties, *relay.gone})]
+                started.number, str(error), [keys[party] for party in sorted({*error.parties, *relay.gone})]
             )
             return None
-        included, seconds = [nodes[party] for party in result.report["included"]], time.monotonic() - clock
+        included = [nodes[party] for party in result.report["included"] if party in nodes]
+        if len(included) < started.least:
+            why = f"{len(included)} nodes are in the {self.rule}, and the strategy wants {started.least}"
+            self._fail(started.number, why, [])
+            return None
         report = {"round": started.number, "included": included, "weight": result.report["weight"]}
-        self.reports.append(report | {"exchanges": relay.exchanges, "seconds": seconds})
+        self.reports.append(report | {"exchanges": relay.exchanges, "seconds": time.monotonic() - clock})
         summary = "hushsum: the %s of %d of %d nodes, in %d exchanges"
-        log.info(summary, self.rule, len(included), len(nodes), relay.exchanges)
+        log.info(summary, self.rule, len(included), len(keys), relay.exchanges)
         return Result(result.value, self.reports[-1])
 
-    def _meet(self, grid: Grid, strangers: Iterable[int], like: Message, timeout: float | None) -> None:
-        """Learns each new node's key."""
-        challenges = {node: f"{node}-{secrets.token_hex(16)}" for node in strangers}
-        hellos = {node: Note({"kind": "hello", "challenge": text}) for node, text in challenges.items()}
-        members = set(_native.member_keys(self._pinned)) if self._pinned else None
-        for node, note in ask(grid, hellos, like, timeout).items():
-            key = _native.identify(b"".join(note.parts), challenges[node])
-            if note.fields.get("fingerprint") != (self._pinned.fingerprint if self._pinned else ""):
-                why = "its federation file is not the server's; compare them with `hushsum check`"
-                log.warning("hushsum: node %d is out: %s", node, why)
-            elif key is None or (members is not None and key not in members):
-                log.warning("hushsum: node %d is out: it does not hold a member's key", node)
-            else:
-                self._keys[node] = key
-
-    def _federation(self, keys: list[bytes]) -> tuple[_native.Federation, dict[str, Any]]:
-        """The pinned federation, or for a simulation a new one, with the field that tells the nodes."""
-        if self._pinned:
-            return self._pinned, {}
-        text = _native.draft_federation(self._words, sorted(keys))
-        return _native.parse_federation(text), {"federation": text}
-
-    def _fail(self, number: int, reason: str, blamed: list[int]) -> None:
+    def _fail(self, number: int, reason: str, blamed: list[bytes]) -> None:
         log.error("hushsum: round %d failed, and the model stays as it was: %s", number, reason)
-        self.reports.append({"round": number, "error": reason, "blamed": blamed})
-        for node in blamed:
-            key = self._keys[node]
+        nodes = {key: self._directory.nodes[key] for key in blamed if key in self._directory.nodes}
+        self.reports.append({"round": number, "error": reason, "blamed": list(nodes.values())})
+        for key in blamed:
             # Twice as long each time, or one node could spoil every other round.
-            rounds = 2 ** self._failures[key]
+            self._left_out_until[key] = number + 2 ** self._failures[key]
             self._failures[key] += 1
-            self._left_out_until[key] = number + rounds
-            log.warning("hushsum: node %d is left out through round %d", node, number + rounds)
+        for key, node in nodes.items():
+            log.warning("hushsum: node %d is left out through round %d", node, self._left_out_until[key])
 
 
 def _check(rule: str, settings: Settings) -> str:
@@ -177,15 +173,7 @@ def _check(rule: str, settings: Settings) -> str:
     return str(plan(rule, parties=5, dim=1, **any_size)["rule"])
 
 
-def _same_for_all(training: list[Message], base_record: str, weight_key: str) -> bytes:
-    """The hash of the instructions. Nodes that are told different things get no aggregate."""
-    first, contexts = training[0].content[base_record], set()
-    for message in training:
-        contexts.add(instructions(message, base_record, weight_key))
-        model = message.content.get(base_record)
-        if len(contexts) > 1 or (model is not first and model != first):
-            raise InputError(
-                "hushsum needs the same model and configuration for all nodes of a round, since a server "
-                "could otherwise single one out; keep what differs in each node's node_config"
-            )
-    return contexts.pop()
+def _usual_context(notes: Iterable[Note]) -> bytes:
+    """What most nodes were told. It covers their `run_config`, which a strategy never sees."""
+    contexts = [context for note in notes if isinstance(context := note.fields.get("context"), bytes)]
+    return statistics.mode(contexts or [b""])

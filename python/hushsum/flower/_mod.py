@@ -14,12 +14,15 @@ from .._errors import AggregationError, InputError
 from .._options import whole_weight
 from .._transport import Aggregation, Client
 from ._node import Node, RefusalError
-from ._note import RECORD, MalformedError, Note
+from ._note import TOLD, MalformedError, Note
 from ._records import Model, instructions, load
 
 App = Callable[[Message, Context], Message]
 
 log = logging.getLogger("flwr")
+
+FACTS = ("id", "cohort", "fingerprint", "federation", "secret")
+"""The fields of a training message that a node needs again in each step."""
 
 
 class Mod:
@@ -59,13 +62,18 @@ class Mod:
         note = Note.unpack(message.content)
         node, kind = Node(context, self._simulation), note.get("kind", str)
         if kind == "hello":
-            introduction = _native.introduce(node.site, note.get("challenge", str))
-            return Note({"fingerprint": node.pinned.fingerprint if node.pinned else ""}, [introduction])
-        if kind == "step" and node.shelf.get("facts").fields.get("id") != note.get("id", str):
+            return Note(_introduction(node, note))
+        if kind == "train":
+            node.shelf.clear()
+        elif node.shelf.fields("facts").get("id") != note.get("id", str):
             raise RefusalError("it is not in this aggregation")
         try:
-            client = _resume(node) if kind == "step" else _train(node, note, message, context, call_next)
-            return _step(node, client, note)
+            if kind != "train":
+                return _step(node, _resume(node), note)
+            reply = _step(node, _train(node, note, message, context, call_next), note)
+            reply.fields |= {"context": node.shelf.fields("facts").get("context", b"")}
+            reply.fields |= _introduction(node, note)
+            return reply
         except Exception:
             node.shelf.clear()
             raise
@@ -74,19 +82,38 @@ class Mod:
 mod = Mod()
 
 
-def _train(node: Node, note: Note, message: Message, context: Context, call_next: App) -> Client:
-    node.shelf.clear()
-    base_record, weight_key = note.get("base", str), note.get("weight", str)
-    base = load(message.content.array_records[base_record])
-    facts = Note({name: note.fields[name] for name in ("id", "cohort", "federation") if name in note.fields})
-    facts.fields |= {"context": instructions(message, base_record, weight_key), "names": list(base)}
-    aggregation = _aggregation(node, facts, base)
+def _introduction(node: Node, note: Note) -> dict[str, bytes]:
+    _, site = node.membership(note)
+    return {"introduction": _native.introduce(site, note.get("challenge", str))}
 
-    message.content = RecordDict({name: record for name, record in message.content.items() if name != RECORD})
+
+def _train(node: Node, note: Note, message: Message, context: Context, call_next: App) -> Client:
+    federation, site = node.membership(note)
+    told = {
+        name.removeprefix(TOLD): record for name, record in message.content.items() if name.startswith(TOLD)
+    }
+    message.content = RecordDict(told)
+    base_record, weight_key = note.get("base", str), note.get("weight", str)
+    base, has_other_arrays = (
+        load(message.content.array_records[base_record]),
+        len(message.content.array_records) > 1,
+    )
+    facts = Note({name: note.fields[name] for name in FACTS if name in note.fields})
+    facts.fields |= {"context": instructions(message, context, base_record, weight_key), "names": list(base)}
+    aggregation = _aggregation(node, federation, facts, base)
+    if aggregation.server is not None:
+        node.check_weight(weight_key)
+
     reply = call_next(message, context)
     update = _update(reply, base)
+    # The server could otherwise name a decoy, and find the update by seeing which decoys are out of range.
+    if has_other_arrays and base_record not in reply.content.array_records:
+        raise InputError(
+            f"the message holds several ArrayRecords and the server calls {base_record!r} the model, "
+            "so the reply's ArrayRecord must have that name"
+        )
     weight = None if aggregation.server is None else _weight(reply.content, weight_key)
-    client = Client(aggregation, update, key=node.site, weight=weight)
+    client = Client(aggregation, update, key=site, weight=weight)
     facts.parts = [_npy(model[name]) for model in (base, update) for name in base]
     node.shelf.put("facts", facts)
     return client
@@ -95,11 +122,12 @@ def _train(node: Node, note: Note, message: Message, context: Context, call_next
 def _resume(node: Node) -> Client:
     facts = node.shelf.get("facts")
     names, arrays = facts.get("names", list), [np.load(io.BytesIO(part)) for part in facts.parts]
+    facts.parts = []
     base, update = (
         dict(zip(names, half, strict=True)) for half in (arrays[: len(names)], arrays[len(names) :])
     )
-    state = node.shelf.get("client").parts[0]
-    return Client.resume(_aggregation(node, facts, base), update, state, key=node.site)
+    (federation, site), state = node.membership(facts), node.shelf.get("client").parts[0]
+    return Client.resume(_aggregation(node, federation, facts, base), update, state, key=site)
 
 
 def _step(node: Node, client: Client, note: Note) -> Note:
@@ -126,8 +154,8 @@ def _step(node: Node, client: Client, note: Note) -> Note:
     return reply
 
 
-def _aggregation(node: Node, facts: Note, base: Model) -> Aggregation:
-    federation, cohort = node.federation(facts), facts.numbers("cohort")
+def _aggregation(node: Node, federation: _native.Federation, facts: Note, base: Model) -> Aggregation:
+    cohort = facts.numbers("cohort")
     try:
         aggregation = Aggregation(
             federation, id=facts.get("id", str), base=base, context=facts.get("context", bytes), cohort=cohort

@@ -1,11 +1,10 @@
 """A node's identity and settings, which only the node itself decides."""
 
-import secrets
 import sys
 import traceback
 from pathlib import Path
 
-from flwr.app import ConfigRecord, Context
+from flwr.app import Context
 
 from .. import _native
 from .._errors import InputError
@@ -13,7 +12,8 @@ from ._note import Note
 from ._shelf import Shelf
 
 SIMULATION_ENGINE = "flwr.simulation.ray_transport.ray_actor"
-SIMULATED_KEY = "hushsum.simulated-key"
+EXAMPLE_COUNTS = ("num-examples", "num_examples")
+"""The weight's usual name under each of Flower's interfaces."""
 
 
 class RefusalError(Exception):
@@ -21,7 +21,7 @@ class RefusalError(Exception):
 
 
 class Node:
-    """What `node_config` pins, or in a simulation a key that the node makes for itself."""
+    """What `node_config` pins, whatever the server says. Only a simulation takes the server's word."""
 
     def __init__(self, context: Context, simulation: bool) -> None:
         config = context.node_config
@@ -31,23 +31,31 @@ class Node:
             raise InputError(
                 "hushsum-allow-repeat is true or false, and hushsum-min-cohort is a whole number"
             )
-        self.least_cohort = least
-        self.pinned: _native.Federation | None = None
+        self.least_cohort, self._weighted_by = least, config.get("hushsum-weighted-by")
+        self._pins: tuple[_native.Federation, _native.Site] | None = None
         if None not in paths:
             federation, key = (Path(str(path)).expanduser() for path in paths)
-            self.pinned, self.site = _native.Federation(federation), _native.Site(key, allow_repeat)
+            self._pins = _native.pinned_federation(federation), _native.Site(key, allow_repeat)
             self.shelf = Shelf(context, key.with_name(f"{key.name}.state-{context.run_id}"))
         elif paths == (None, None) and (simulation or _is_simulated()):
-            if SIMULATED_KEY not in context.state:
-                context.state[SIMULATED_KEY] = ConfigRecord({"secret": secrets.token_bytes(32)})
-            secret = Note(dict(context.state.config_records[SIMULATED_KEY])).get("secret", bytes)
-            self.site, self.shelf = _native.simulated_site(secret), Shelf(context, None)
+            self.shelf = Shelf(context, None)
         else:
             raise RefusalError('its node_config needs two paths, "hushsum-federation" and "hushsum-key"')
 
-    def federation(self, note: Note) -> _native.Federation:
-        """Its own file, whatever the server says. Only a simulation takes the server's."""
-        return self.pinned or _native.parse_federation(note.get("federation", str))
+    def membership(self, note: Note) -> tuple[_native.Federation, _native.Site]:
+        """Its federation and its key, if the note is from a server with the same federation."""
+        if note.fields.get("fingerprint") != (self._pins[0].fingerprint if self._pins else None):
+            raise RefusalError("its federation file is not the server's; compare them with `hushsum check`")
+        return self._pins or (
+            _native.parse_federation(note.get("federation", str)),
+            _native.simulated_site(note.get("secret", bytes)),
+        )
+
+    def check_weight(self, key: str) -> None:
+        """A server that could pick any metric would learn its total, and one that is 0 at all nodes
+        but one would make the mean that node's update."""
+        if self._pins and key not in ([self._weighted_by] if self._weighted_by else EXAMPLE_COUNTS):
+            raise RefusalError(f"it is weighted by {key!r} only if its hushsum-weighted-by says so")
 
 
 def _is_simulated() -> bool:

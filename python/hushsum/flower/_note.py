@@ -1,6 +1,5 @@
 """What the server and the mod say to each other, inside Flower's records."""
 
-import io
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +9,10 @@ from flwr.app import ConfigRecord, RecordDict
 
 from .._transport import Envelope
 
-VERSION = 1
+VERSION = 2
 RECORD = "hushsum"
+TOLD = "hushsum.told."
+"""Starts the name of each record of a training message, so that an app without the mod finds no model."""
 SEGMENT_BYTES = 16 << 20
 """Flower sends each record as an object of its own, and refuses one of 2 GiB."""
 
@@ -50,12 +51,11 @@ class Note:
         return numbers
 
     def pack(self) -> RecordDict:
-        whole = b"".join(self.parts)
         header = {**self.fields, "version": VERSION, "sizes": [len(part) for part in self.parts]}
         # Flower cannot count the bytes of an empty list.
         content = RecordDict({RECORD: ConfigRecord({k: v for k, v in header.items() if v != []})})
-        for index, start in enumerate(range(0, len(whole), SEGMENT_BYTES)):
-            content[f"{RECORD}.{index}"] = ConfigRecord({"bytes": whole[start : start + SEGMENT_BYTES]})
+        for index, pieces in enumerate(_segments(self.parts)):
+            content[f"{RECORD}.{index}"] = ConfigRecord({"pieces": pieces})
         return content
 
     @classmethod
@@ -69,8 +69,26 @@ class Note:
         names = itertools.takewhile(
             records.__contains__, (f"{RECORD}.{index}" for index in itertools.count())
         )
-        whole = b"".join(cls(dict(records[name])).get("bytes", bytes) for name in names)
-        if sum(note.numbers("sizes")) != len(whole):
+        listed = (piece for name in names for piece in cls(dict(records[name])).get("pieces", list))
+        pieces, sizes = (piece for piece in listed if isinstance(piece, bytes)), note.numbers("sizes")
+        note.parts = [b"".join(itertools.islice(pieces, len(_starts(size)))) for size in sizes]
+        if [len(part) for part in note.parts] != sizes:
             raise MalformedError("a segment is missing")
-        note.parts = list(map(io.BytesIO(whole).read, note.numbers("sizes")))
         return note
+
+
+def _starts(size: int) -> range:
+    return range(0, size, SEGMENT_BYTES)
+
+
+def _segments(parts: Iterable[bytes]) -> list[list[bytes]]:
+    """Short parts share a segment, and only one that is too long for a segment is cut, and so copied."""
+    segments: list[list[bytes]] = []
+    room = 0
+    for piece in (part[start : start + SEGMENT_BYTES] for part in parts for start in _starts(len(part))):
+        if len(piece) > room:
+            segments.append([])
+            room = SEGMENT_BYTES
+        segments[-1].append(piece)
+        room -= len(piece)
+    return segments

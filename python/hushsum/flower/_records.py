@@ -4,10 +4,8 @@ import hashlib
 from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, Message
+from flwr.app import Array, ArrayRecord, Context, Message
 from numpy.typing import NDArray
-
-from ._note import RECORD
 
 Model = dict[str, NDArray[Any]]
 
@@ -31,17 +29,20 @@ def with_dtypes_of(base: Model, record: ArrayRecord) -> ArrayRecord:
     return store(model)
 
 
-def instructions(message: Message, base_record: str, weight_key: str) -> bytes:
-    """A hash of all that a client is told, but for the model, which the protocol hashes itself."""
+def instructions(message: Message, context: Context, base_record: str, weight_key: str) -> bytes:
+    """A hash of all that the server tells the app. Nodes that are told different things get no aggregate.
+
+    Order counts too, since many apps take their layers, or their one record, by position.
+    """
     told: list[object] = [message.metadata.message_type, message.metadata.group_id, base_record, weight_key]
-    for name, record in sorted(message.content.items()):
-        if name in (RECORD, base_record):
-            continue
+    # A map in Flower's messages, which arrives in any order.
+    told.append(sorted(context.run_config.items()))
+    for name, record in message.content.items():
         if isinstance(record, ArrayRecord):
             arrays = [(key, a.dtype, tuple(a.shape), a.stype, _hash(a.data)) for key, a in record.items()]
             told.append((name, arrays))
         else:
-            told.append((name, type(record).__name__, sorted(record.items())))
+            told.append((name, type(record).__name__, list(record.items())))
     return _hash(ascii(told).encode())
 
 

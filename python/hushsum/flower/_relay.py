@@ -41,10 +41,11 @@ class Relay:
     def _sum(self, answers: dict[int, Note]) -> Result[Model]:
         server = Server(self._aggregation)
         while True:
-            inbox = [
-                (party, message) for party, note in answers.items() for _, message in self._mail(party, note)
-            ]
-            open_round, outbox = server.round, server.step(self._now, inbox)
+            open_round, outbox = server.round, server.step(self._now)
+            # One party at a time, so that no more than one upload is ever held twice.
+            for party in list(answers):
+                inbox = [(party, message) for _, message in self._mail(party, answers.pop(party))]
+                outbox += server.step(self._now, inbox)
             if server.round == open_round and server.deadline is not None:
                 self._now = server.deadline
                 outbox += server.step(self._now)

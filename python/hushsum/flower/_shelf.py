@@ -9,8 +9,9 @@ from flwr.app import ConfigRecord, Context
 from ._note import Note
 
 RECORD = "hushsum.state"
-MOST_IN_CONTEXT = 256 << 20
-"""Flower moves a node's whole context in one message of at most 2 GiB."""
+MOST_IN_CONTEXT = 16 << 20
+"""A SuperNode copies the whole context twice for each message. It stores it only after the reply has left,
+so the next message could overtake a large one."""
 
 
 class Shelf:
@@ -30,8 +31,11 @@ class Shelf:
             fields["sizes"] = [len(part) for part in note.parts]
         self._state[f"{RECORD}.{name}"] = ConfigRecord(fields)
 
+    def fields(self, name: str) -> dict[str, Any]:
+        return dict(self._state.config_records.get(f"{RECORD}.{name}", {}))
+
     def get(self, name: str) -> Note:
-        note = Note(dict(self._state.config_records.get(f"{RECORD}.{name}", {})))
+        note = Note(self.fields(name))
         if self._folder is not None and "sizes" in note.fields:
             with (self._folder / name).open("rb") as file:
                 note.parts = [file.read(size) for size in note.numbers("sizes")]

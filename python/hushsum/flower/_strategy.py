@@ -77,7 +77,12 @@ class Strategy(FlowerStrategy):
         if training:
             records = _model_record(training[0], arrays), self._weight_key()
             self._round = self._coordinator.begin(
-                server_round, grid, training, records, self._training_timeout
+                server_round,
+                grid,
+                training,
+                records,
+                self._training_timeout,
+                _compatible.least_share(self.strategy),
             )
         return self._round.messages if self._round else []
 

@@ -5,12 +5,11 @@ from typing import Any, Unpack, cast
 from flwr.app import Context, Message, MessageType
 from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
 from flwr.compat.common import recorddict_compat as compat
-from flwr.server.client_proxy import ClientProxy
 from flwr.server.compat.legacy_context import LegacyContext
 from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECORD, Key
 from flwr.serverapp import Grid
 
-from .._errors import AggregationError, InputError
+from .._errors import InputError
 from .._options import Path, Settings
 from . import _compatible
 from ._coordinator import Coordinator
@@ -61,7 +60,9 @@ class Workflow:
             )
             for proxy, ins in sampled
         ]
-        started = self._coordinator.begin(number, grid, training, RECORDS, timeout)
+        started = self._coordinator.begin(
+            number, grid, training, RECORDS, timeout, _compatible.least_share(strategy)
+        )
         if started is None:
             return
         result = self._coordinator.finish(started, exchange(grid, started.messages, timeout))
@@ -74,11 +75,7 @@ class Workflow:
             result.report["weight"],
             {},
         )
-        # Others would set the failures against the one result, and take most clients for failed.
-        failures: list[tuple[ClientProxy, FitRes] | BaseException] = []
-        if not getattr(strategy, "accept_failures", True) and len(result.report["included"]) < len(sampled):
-            failures.append(AggregationError("some of the sampled nodes are not in the aggregate"))
-        new_parameters, metrics = strategy.aggregate_fit(number, [(sampled[0][0], aggregate)], failures)
+        new_parameters, metrics = strategy.aggregate_fit(number, [(sampled[0][0], aggregate)], [])
         if new_parameters:
             record = compat.parameters_to_arrayrecord(new_parameters, True)
             context.state.array_records[MAIN_PARAMS_RECORD] = with_dtypes_of(started.base, record)

@@ -42,7 +42,7 @@ class Grid:
         return message_from_proto(message_to_proto(reply))
 
     def send_and_receive(self, messages, *, timeout=None):
-        """Exchange 0 has the hellos, and exchange 1 the first training messages."""
+        """Exchange 0 has the first training messages, unless the server must ask for keys before them."""
         messages, replies = list(messages), []
         self.exchange += bool(messages)
         for message in messages:
@@ -67,9 +67,11 @@ def shifting_app(shifts, weights=None, mod=hushsum.flower.mod, action="default")
         party = context.node_config["partition-id"]
         arrays = {name: array.numpy() for name, array in message.content["arrays"].items()}
         arrays = {
-            name: Array(np.asarray(array + shifts[party], array.dtype)) for name, array in arrays.items()
+            name: Array(np.asarray(array + np.asarray(shifts[party]), array.dtype))
+            for name, array in arrays.items()
         }
         metrics = MetricRecord({"num-examples": weights[party] if weights else 1, "loss": 0.123})
+        metrics["rare-cases"] = int(party == 2)
         return Message(RecordDict({"arrays": ArrayRecord(arrays), "metrics": metrics}), reply_to=message)
 
     return app

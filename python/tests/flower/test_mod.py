@@ -9,7 +9,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 from hushsum import InputError
-from hushsum.flower._note import Note
+from hushsum.flower._note import TOLD, VERSION, Note
 from lab import FIRST_NODE, Grid, parties, shifting_app, train
 
 
@@ -20,7 +20,12 @@ def plain_request(kind, **records):
 @pytest.mark.parametrize("action", ["default", "finetune"])
 @pytest.mark.parametrize(
     "note",
-    [None, {}, {"version": 2}, {"version": 1, "kind": "plain"}, {"version": 1, "kind": "step", "id": "x"}],
+    [
+        None,
+        {},
+        {"version": 0},
+        *({"version": VERSION, "kind": kind, "id": "x"} for kind in ("plain", "step", "train")),
+    ],
 )
 def test_training_in_the_clear_is_refused(federation, action, note):
     grid = Grid(shifting_app([1], action=action), 1, federation("mean", 3))
@@ -53,24 +58,61 @@ def test_a_nodes_own_trouble_stays_local(federation, caplog, shift):
     assert isinstance(shift, str) or 'tensor "w"' in caplog.text
 
 
-@pytest.mark.parametrize("change", ["model", "config", "cohort"])
-def test_a_node_that_is_singled_out_is_not_in_the_sum(federation, change):
-    file = federation("mean", 5)
+@pytest.mark.parametrize("change", ["model", "order", "config", "run_config", "cohort"])
+@pytest.mark.parametrize("rule", ["mean", "sign"])
+def test_a_node_that_is_singled_out_is_not_in_the_result(federation, rule, change):
+    file = federation(rule, 5)
     grid = Grid(shifting_app([1] * 5), 5, file)
 
     def intercept(party, message):
-        if party == 0 and grid.exchange == 1:
+        if party == 0 and grid.exchange == 0:
             message = copy.deepcopy(message)
+            model = message.content[TOLD + "arrays"]
             if change == "model":
-                message.content["arrays"]["w"] = ArrayRecord([np.zeros(3, np.float32)])["0"]
+                model["a"] = model["b"]
+            elif change == "order":
+                model["a"] = model.pop("a")
             elif change == "config":
-                message.content["config"]["lr"] = 100.0
+                message.content[TOLD + "config"]["lr"] = 100.0
+            elif change == "run_config":
+                grid.contexts[0].run_config["lr"] = 100.0
             else:
-                message.content["hushsum"]["cohort"] = [0, 1, 2]
+                message.content["hushsum"]["cohort"] = [0, 1, 2, 3]
         return grid.call(party, message)
 
     grid.intercept = intercept
-    assert parties(train(grid, federation=file)[1][0]["included"]) == [1, 2, 3, 4]
+    _, reports = train(grid, model={"a": np.zeros(3), "b": np.ones(3)}, federation=file)
+    assert parties(reports[0]["included"]) == [1, 2, 3, 4]
+
+
+def test_the_server_cannot_pick_a_metric_as_the_weight(federation):
+    file, inner = federation("mean", 3), FedAvg(fraction_evaluate=0, weighted_by_key="rare-cases")
+    model, reports = train(Grid(shifting_app([1, 2, 3]), 3, file), inner, federation=file)
+    assert (model, "only 0 of 3" in reports[0]["error"]) == (None, True)
+    grid = Grid(shifting_app([1, 2, 3]), 3, file, **{"hushsum-weighted-by": "rare-cases"})
+    assert train(grid, inner, federation=file)[0]["w"].tolist() == [13] * 3
+
+
+@pytest.mark.parametrize("base", ["arrays", "decoy"])
+def test_the_server_cannot_have_an_update_measured_against_a_decoy(federation, base):
+    file = federation("mean", 3)
+    grid = Grid(shifting_app([1, 2, 3]), 3, file)
+
+    def intercept(party, message):
+        if grid.exchange == 0:
+            message.content[TOLD + "decoy"] = message.content[TOLD + "arrays"]
+            message.content["hushsum"]["base"] = base
+        return grid.call(party, message)
+
+    grid.intercept = intercept
+    train(grid, federation=file)
+    assert {reply.has_error() for _, reply in grid.traffic} == {base == "decoy"}
+
+
+def test_an_app_without_the_mod_finds_no_model_to_train():
+    grid = Grid(shifting_app([1] * 3, mod=lambda message, context, app: app(message, context)), 3)
+    with pytest.raises(KeyError, match="arrays"):
+        train(grid)
 
 
 def test_a_strategy_that_treats_nodes_differently_is_told_so(federation):
@@ -91,16 +133,17 @@ def test_the_server_cannot_weaken_the_federation(federation):
     weaker.write_text(file.read_text().replace("[options]", '[options]\nfaulty = 0\nthreat = "curious"'))
     grid = Grid(shifting_app([1] * 7), 7, file)
 
+    assert train(grid, federation=weaker)[0] is None
+    assert "not the server's" in grid.traffic[0][1].error.reason
+
     def intercept(party, message):
-        reply = grid.call(party, message)
-        if grid.exchange == 0:
-            reply.content["hushsum"]["fingerprint"] = hushsum._native.Federation(weaker).fingerprint
-        return reply
+        message.content["hushsum"]["fingerprint"] = hushsum._native.Federation(file).fingerprint
+        return grid.call(party, message)
 
     grid.intercept = intercept
     assert "only 0 of 7" in train(grid, federation=weaker)[1][0]["error"]
 
-    request = next(message for message, _ in grid.traffic if "arrays" in message.content)
+    request = next(message for message, _ in reversed(grid.traffic) if TOLD + "arrays" in message.content)
     request.content["hushsum"].update({"id": "pair", "cohort": [0, 1], "federation": weaker.read_text()})
     assert "at least 4" in grid.call(0, request).error.reason
 
@@ -119,7 +162,7 @@ def test_a_stranger_cannot_take_a_members_place(federation):
     def intercept(party, message):
         if party < 3:
             return grid.call(party, message)
-        others = Note({"kind": "hello", "challenge": "that of another node"}).pack()
+        others = Note({**message.content["hushsum"], "challenge": "that of another node"}).pack()
         return Message(grid.call(0, Message(others, FIRST_NODE, "train")).content, reply_to=message)
 
     grid.intercept = intercept
@@ -135,10 +178,9 @@ def test_no_message_is_answered_twice_from_one_state(federation, rule):
     def intercept(party, message):
         before = grid.contexts[party]
         reply = grid.call(party, message)
-        if grid.exchange > 0:
-            after, grid.contexts[party] = grid.contexts[party], before
-            repeats.append(grid.call(party, message))
-            grid.contexts[party] = after
+        after, grid.contexts[party] = grid.contexts[party], before
+        repeats.append(grid.call(party, message))
+        grid.contexts[party] = after
         return reply
 
     grid.intercept = intercept

@@ -1,7 +1,9 @@
+import re
+
 import hushsum.flower
 import numpy as np
 import pytest
-from flwr.app import Array, ArrayRecord, Context, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, RecordDict
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
 from flwr.common import ndarrays_to_parameters
@@ -11,7 +13,7 @@ from flwr.server.workflow import DefaultWorkflow
 from flwr.serverapp import strategy as strategies
 from hushsum import InputError
 from hushsum.flower import _note, _shelf
-from lab import Grid, parties, shifting_app, train
+from lab import FIRST_NODE, Grid, parties, shifting_app, train
 
 SIMULATED = hushsum.flower.Mod(simulation=True)
 COARSE = ("--bits", 3, "--range", 8)
@@ -42,6 +44,7 @@ def test_every_rule_in_a_deployment(federation, rule, options, shift, exchanges)
     assert all(
         not reply.content.array_records and not reply.content.metric_records for _, reply in grid.traffic
     )
+    assert grid.exchange + 1 == 2 * exchanges
     assert all(not context.state for context in grid.contexts.values())
 
 
@@ -50,6 +53,69 @@ def test_a_simulation_needs_no_keys_and_keeps_dtypes():
     model, _ = train(Grid(shifting_app([1, 2, 3, 4, 100], mod=SIMULATED), 5), model=start, rule="median")
     for name, array in start.items():
         np.testing.assert_array_equal(model[name], array + 3, strict=True)
+
+
+@pytest.mark.parametrize(("bits", "shift"), [(12, 32766), (12, -32767), (32, 2**31 - 2)])
+def test_counters_are_exact_and_do_not_lengthen_a_short_search(bits, shift):
+    start = {"batches": np.array(2**40 + 1), "seen": np.full(2, 2**50, np.uint64)}
+    shifts = [-(2**39), shift - 1, shift, shift + 1, 2**39]
+    model, reports = train(
+        Grid(shifting_app(shifts, mod=SIMULATED), 5), model=start, rule="median", bits=bits
+    )
+    for name, array in start.items():
+        np.testing.assert_array_equal(
+            model[name], (array.astype(int) + shift).astype(array.dtype), strict=True
+        )
+    narrow = {"w": np.zeros(1, np.int16 if bits <= 16 else np.int32)}
+    _, alike = train(Grid(shifting_app([1] * 5, mod=SIMULATED), 5), model=narrow, rule="median", bits=bits)
+    assert reports[0]["exchanges"] == alike[0]["exchanges"]
+
+
+@pytest.mark.parametrize(("shift", "bits"), [(32767, 8), (-40_000, 8), (2**40, 64)])
+def test_a_counter_that_moves_too_far_fails_the_round_until_bits_is_raised(shift, bits):
+    grid = Grid(shifting_app([shift] * 4, mod=SIMULATED), 4)
+    model, reports = train(grid, model={"batches": np.array(7)}, rule="median", bits=bits)
+    if bits == 64:
+        assert model["batches"] == 7 + shift
+    else:
+        assert (model, reports[0]["blamed"]) == (None, [])
+        assert re.search('"batches" moved by 32767 or more.*set bits to 64', reports[0]["error"])
+
+
+def test_settings_may_be_numpy_numbers(federation):
+    file = federation("mean", 3)
+    strategy = hushsum.flower.Strategy(strategies.FedAvg(fraction_evaluate=0), federation=file)
+    schedule = ConfigRecord({"lr": np.cos(1.0)})
+    grid = Grid(shifting_app([1, 2, 3]), 3, file)
+    result = strategy.start(grid, ArrayRecord([np.zeros(1)]), 1, train_config=schedule)
+    assert result.arrays["0"].numpy().tolist() == [2]
+
+
+def test_a_node_that_restarts_takes_its_own_place(federation):
+    file = federation("mean", 3)
+    grid = Grid(shifting_app([1, 2, 3]), 3, file, **REPEAT)
+    strategy = hushsum.flower.Strategy(strategies.FedAvg(fraction_evaluate=0), federation=file)
+    strategy.start(grid, ArrayRecord([np.zeros(1)]), 1)
+    # Flower lists the old number for a while.
+    grid.contexts[3] = Context(1, FIRST_NODE + 3, grid.contexts[0].node_config, RecordDict(), {})
+    grid.lose({0}, range(999))
+    strategy.start(grid, ArrayRecord([np.zeros(1)]), 8)
+    assert [parties(report["included"]) for report in strategy.reports[1:]] == [[1, 2, 3]] * 8
+
+
+@pytest.mark.parametrize("lost", [set(), {4}])
+def test_central_noise_needs_the_whole_sample(lost):
+    inner = strategies.DifferentialPrivacyClientSideFixedClipping(
+        strategies.FedAvg(fraction_evaluate=0), 0, 1, 5
+    )
+    grid = Grid(shifting_app([1] * 5, mod=SIMULATED), 5)
+    grid.lose(lost, range(9))
+    model, reports = train(grid, inner)
+    assert "the strategy wants 5" in reports[0]["error"] if lost else model["w"].tolist() == [11] * 3
+
+    inner.accountant = object()
+    with pytest.raises(InputError, match="accountant"):
+        hushsum.flower.Strategy(inner)
 
 
 @pytest.mark.parametrize(
@@ -97,16 +163,16 @@ def test_too_small_a_sample_says_what_would_fit(federation):
     assert "at least 5, since the federation file tolerates faulty = 3" in reports[0]["error"]
 
 
-@pytest.mark.parametrize("exchange", range(6))
+@pytest.mark.parametrize("exchange", range(5))
 def test_a_mean_survives_a_dropout_in_any_exchange(federation, exchange):
     file = federation("mean", 5)
     grid = Grid(shifting_app([1, 2, 3, 6, 13]), 5, file)
     grid.lose({4}, range(exchange, 99))
     model, _ = train(grid, federation=file)
-    assert model["w"].tolist() == [15 if exchange > 3 else 13] * 3
+    assert model["w"].tolist() == [15 if exchange > 2 else 13] * 3
 
 
-@pytest.mark.parametrize("exchange", range(18))
+@pytest.mark.parametrize("exchange", range(17))
 def test_a_median_that_continues_survives_a_dropout_in_any_exchange(exchange):
     grid = Grid(shifting_app([1, 3, 3, 3, 7], mod=SIMULATED), 5)
     grid.lose({2}, range(exchange, 999))
@@ -117,7 +183,7 @@ def test_a_median_that_continues_survives_a_dropout_in_any_exchange(exchange):
 def test_a_node_that_fails_a_round_is_left_out_of_the_next(federation):
     file = federation("median", 5, *COARSE)
     grid = Grid(shifting_app([1, 3, 3, 5, 7]), 5, file, **REPEAT)
-    grid.lose({4}, [8])
+    grid.lose({4}, [7])
     model, reports = train(grid, rounds=3, federation=file)
     assert (parties(reports[0]["blamed"]), "left in mid-search" in reports[0]["error"]) == ([4], True)
     assert [parties(report["included"]) for report in reports[1:]] == [[0, 1, 2, 3], [0, 1, 2, 3, 4]]
@@ -127,7 +193,7 @@ def test_a_node_that_fails_a_round_is_left_out_of_the_next(federation):
 def test_too_many_dropouts_fail_one_round_cleanly(federation):
     file = federation("mean", 5)
     grid = Grid(shifting_app([1] * 5), 5, file)
-    grid.lose({0, 1, 2}, [2])
+    grid.lose({0, 1, 2}, [1])
     model, reports = train(grid, rounds=2, federation=file)
     assert "only 2 of 5 clients stayed" in reports[0]["error"]
     assert (model["w"].tolist(), len(reports[1]["included"])) == ([11] * 3, 5)
@@ -145,8 +211,11 @@ def test_one_node_cannot_forge_or_stall_a_median(lie):
     }
 
     def intercept(party, message):
-        lying = party == 0 and grid.exchange > 0
-        return type(message)(lies[lie].pack(), reply_to=message) if lying else grid.call(party, message)
+        if party != 0:
+            return grid.call(party, message)
+        if grid.exchange == 0:
+            lies[lie].fields["introduction"] = grid.call(party, message).content["hushsum"]["introduction"]
+        return type(message)(lies[lie].pack(), reply_to=message)
 
     grid.intercept = intercept
     model, reports = train(grid, rule="median", bits=3, range=8)
@@ -184,10 +253,12 @@ class LegacyClient(NumPyClient):
         return [array + [1, 3, 3, 7][self.party] for array in parameters], self.party + 1, {"loss": 0.5}
 
 
-def run_legacy(file, strategy):
+def run_legacy(file, strategy, lost=()):
     app = ClientApp(lambda context: LegacyClient(context).to_client(), mods=[hushsum.flower.mod])
     context = LegacyContext(Context(1, 1, {}, RecordDict(), {}), ServerConfig(num_rounds=2), strategy)
-    DefaultWorkflow(fit_workflow=hushsum.flower.Workflow(federation=file))(Grid(app, 4, file), context)
+    grid = Grid(app, 4, file, **REPEAT)
+    grid.lose(lost, range(999))
+    DefaultWorkflow(fit_workflow=hushsum.flower.Workflow(federation=file))(grid, context)
     return context.state["parameters"].to_numpy_ndarrays()
 
 
@@ -197,6 +268,20 @@ def test_the_legacy_workflow(federation, rule, options, shift):
     strategy = legacy.FedAvg(fraction_evaluate=0, initial_parameters=ndarrays_to_parameters(start))
     model = run_legacy(federation(rule, 4, *options), strategy)
     np.testing.assert_allclose(model, np.array(start) + 2 * shift, rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "keywords", "trains"),
+    [
+        (legacy.FedAvg, {}, True),
+        (legacy.FedAvg, {"accept_failures": False}, False),
+        (legacy.FaultTolerantFedAvg, {"min_completion_rate_fit": 0.75}, True),
+        (legacy.FaultTolerantFedAvg, {"min_completion_rate_fit": 0.8}, False),
+    ],
+)
+def test_a_legacy_strategy_keeps_its_say_on_failures(federation, kind, keywords, trains):
+    strategy = kind(fraction_evaluate=0, initial_parameters=ndarrays_to_parameters([np.zeros(1)]), **keywords)
+    assert run_legacy(federation("mean", 4), strategy, lost={3})[0].any() == trains
 
 
 def test_the_legacy_workflow_refuses_what_cannot_work(federation):
