@@ -3,7 +3,7 @@
 python bench/python_vs_command.py target/release/hushsum
 """
 
-import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -20,16 +20,22 @@ CASES: list[tuple[str, int, int, int, dict[str, Any]]] = [
     ("mean", 10, 1, 5_000_000, {}),
     ("mean", 5, 200, 50_000, {"bits": 16, "range": 1}),
     ("mean", 100, 1, 100_000, {}),
+    ("mean", 10, 2_000, 10, {}),
     ("median", 5, 200, 2_000, {"bits": 10}),
 ]
 TURNS = 7
 
 
+def cpu_seconds() -> float:
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
 def seconds(work: Callable[[], object]) -> tuple[float, float]:
     """Wall time, and CPU time with that of children."""
-    wall, cpu = time.perf_counter(), sum(os.times()[:4])
+    wall, cpu = time.perf_counter(), cpu_seconds()
     work()
-    return time.perf_counter() - wall, sum(os.times()[:4]) - cpu
+    return time.perf_counter() - wall, cpu_seconds() - cpu
 
 
 def compare(
@@ -50,10 +56,12 @@ def compare(
             )
             for _ in range(TURNS)
         ]
-    (wall, cpu), (python_wall, python_cpu) = np.min(turns, axis=0)
     print(f"{rule} of {parties} x {tensors} x {values} {options}")
-    print(f"  wall: the command {wall:.2f} s, Python {python_wall / wall:.2f} times that")
-    print(f"  CPU:  the command {cpu:.2f} s, Python {python_cpu / cpu:.2f} times that")
+    # A machine's speed drifts, so each turn is set against its neighbour, and not against the best of all.
+    for clock, (command_s, python_s) in zip(("wall", "CPU"), np.transpose(turns), strict=True):
+        low, middle, high = np.quantile(python_s / command_s, [0, 0.5, 1])
+        ratio = f"{middle:.2f} times that ({low:.2f} to {high:.2f})"
+        print(f"  {clock:4}: the command {np.median(command_s):.2f} s, Python {ratio}")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,9 @@ use crate::error;
 use crate::tensors::{self, Raw, Specs};
 use crate::threads::briefly;
 
+/// The columns of all nodes in one pass, which Flower's server holds at once.
+const FLOWER_COLUMNS: usize = 1 << 30;
+
 #[pyclass(frozen)]
 pub struct Federation {
     pub file: hushsum_net::Federation,
@@ -99,8 +102,13 @@ impl Protocol {
             }
             plan = plan_for_cohort(&federation.file, cohort.len(), &session.layout)?;
             session.roster = Roster::new(cohort.iter().map(|&member| keys[member]).collect())?;
-            session.timeouts = federation.file.timeouts(&plan);
         }
+        if federation.in_flower
+            && let Plan::Committee(plan) = &mut plan
+        {
+            *plan = plan.with_columns_of(FLOWER_COLUMNS / plan.parties());
+        }
+        session.timeouts = federation.file.timeouts(&plan);
         Ok(match plan {
             Plan::Sum(plan) => Self::Sum(sum::Job::new(plan, session)?),
             Plan::Committee(plan) => Self::Committee(committee::Job::new(plan, session)?),

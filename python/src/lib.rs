@@ -11,6 +11,8 @@ mod site;
 mod tensors;
 mod threads;
 
+// On macOS, all copies of mimalloc 3.3 in a process share two thread slots, and pyarrow brings one.
+#[cfg(not(target_vendor = "apple"))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -13,7 +13,7 @@ use crate::counters::Counters;
 use crate::job::{Job, Protocol};
 use crate::site::Site;
 use crate::tensors::{self, Raw};
-use crate::threads::briefly;
+use crate::threads::{Owner, briefly};
 use crate::{error, json};
 
 /// Leaves room to add any timeout.
@@ -71,6 +71,7 @@ pub struct Client {
     /// Tells apart the saved forms of a state that has not changed.
     resumed: u64,
     counters: Option<Arc<Counters>>,
+    owner: Owner,
 }
 
 fn checksum(resumed: u64, state: &[u8]) -> Digest {
@@ -79,6 +80,15 @@ fn checksum(resumed: u64, state: &[u8]) -> Digest {
 
 fn suspended() -> PyErr {
     error::input("this client is suspended; only the one that resumes it can go on")
+}
+
+impl Client {
+    /// A fork is a second copy of the state, and would reuse its nonces.
+    fn check_process(&self) -> PyResult<()> {
+        let forked =
+            || error::input("this client was made before a fork; hand it over by suspend and resume");
+        self.owner.is_this_process().then_some(()).ok_or_else(forked)
+    }
 }
 
 #[pymethods]
@@ -99,7 +109,12 @@ impl Client {
             }
         };
         let running = briefly(py, || job.input(update).and_then(start).map_err(error::input))?;
-        Ok(Self { running: Some(running), resumed: 0, counters: job.counters.clone() })
+        Ok(Self {
+            running: Some(running),
+            resumed: 0,
+            counters: job.counters.clone(),
+            owner: Owner::this_process(),
+        })
     }
 
     /// Two copies of a state would reuse keys and nonces, so the ledger lets each be resumed once.
@@ -126,12 +141,18 @@ impl Client {
                 LedgerError::IdUsed { .. } => LedgerError::IdUsed { id: job.session().id.clone() },
                 other => other,
             })?;
-            Ok(Self { running: Some(running), resumed: resumed + 1, counters: job.counters.clone() })
+            Ok(Self {
+                running: Some(running),
+                resumed: resumed + 1,
+                counters: job.counters.clone(),
+                owner: Owner::this_process(),
+            })
         };
         briefly(py, || resume().map_err(|fault: InputError| error::input(fault)))
     }
 
     fn suspend<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        self.check_process()?;
         let (running, resumed) = (self.running.take().ok_or_else(suspended)?, self.resumed);
         let saved = briefly(py, || {
             let state = match running {
@@ -145,6 +166,7 @@ impl Client {
     }
 
     fn step<'py>(&mut self, py: Python<'py>, now: f64, inbox: Inbox) -> PyResult<Stepped<'py>> {
+        self.check_process()?;
         match self.running.as_mut().ok_or_else(suspended)? {
             Running::Sum(client) => step(py, client, (now, inbox), |()| Ok((None, serde_json::json!({})))),
             Running::Committee(party) => step(py, party, (now, inbox), |result| {

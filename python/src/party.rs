@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::tensors::{self, Raw};
-use crate::threads::{briefly, interruptibly};
+use crate::threads::{Owner, briefly, interruptibly};
 use crate::{error, json};
 
 #[pyclass(frozen)]
@@ -17,6 +17,16 @@ pub struct Party {
     open: Arc<Mutex<Option<hushsum_net::Party>>>,
     #[pyo3(get)]
     number: usize,
+    owner: Owner,
+}
+
+impl Drop for Party {
+    /// A fork's copy must not end the connections, nor wait for threads that it lacks.
+    fn drop(&mut self) {
+        if !self.owner.is_this_process() {
+            std::mem::forget(self.open.clone());
+        }
+    }
 }
 
 #[pymethods]
@@ -24,7 +34,11 @@ impl Party {
     #[new]
     fn new(py: Python, federation: PathBuf, key: PathBuf) -> PyResult<Self> {
         let party = briefly(py, || hushsum_net::Party::open(&federation, &key).map_err(error::net))?;
-        Ok(Self { number: party.number(), open: Arc::new(Mutex::new(Some(party))) })
+        Ok(Self {
+            number: party.number(),
+            open: Arc::new(Mutex::new(Some(party))),
+            owner: Owner::this_process(),
+        })
     }
 
     #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
@@ -38,6 +52,11 @@ impl Party {
         context: Vec<u8>,
         allow_repeat: bool,
     ) -> PyResult<(Bound<'py, PyDict>, String)> {
+        if !self.owner.is_this_process() {
+            return Err(error::input(
+                "this party was opened before a fork; open it in the process that uses it",
+            ));
+        }
         let (update, base) = (tensors::update(py, update)?, tensors::optional(py, base)?);
         let contribution = Contribution { id, update, weight, base, context, allow_repeat };
         let open = self.open.clone();
@@ -50,6 +69,9 @@ impl Party {
     }
 
     fn close(&self, py: Python) -> PyResult<()> {
+        if !self.owner.is_this_process() {
+            return Ok(());
+        }
         let open = self.open.clone();
         interruptibly(py, move |_| {
             open.lock().unwrap_or_else(PoisonError::into_inner).take();

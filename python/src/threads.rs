@@ -11,13 +11,17 @@ use pyo3::prelude::*;
 
 const SIGNAL_CHECKS: Duration = Duration::from_millis(50);
 
-/// The process that first asked, and so owns some threads. A fork inherits their pool without them,
-/// and would wait for them for ever.
+/// The process that first asked, and so owns what a fork must not use: threads, which a fork would wait
+/// for for ever, or one-time secrets.
 pub struct Owner(OnceLock<u32>);
 
 impl Owner {
     pub const fn new() -> Self {
         Self(OnceLock::new())
+    }
+
+    pub fn this_process() -> Self {
+        Self(process::id().into())
     }
 
     pub fn is_this_process(&self) -> bool {

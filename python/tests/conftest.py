@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -27,6 +28,32 @@ def federation(tmp_path, command):
         return tmp_path / folder / "federation.toml"
 
     return init
+
+
+@pytest.fixture
+def in_a_fork():
+    """The text of the error that a call raises in a forked child."""
+
+    def run(call):
+        context = multiprocessing.get_context("fork")
+        errors, sender = context.Pipe(duplex=False)
+
+        def child():
+            try:
+                sender.send(f"no error, but {call()!r}")
+            except ValueError as error:
+                sender.send(str(error))
+
+        process = context.Process(target=child)
+        process.start()
+        try:
+            assert errors.poll(20)
+            return errors.recv()
+        finally:
+            process.kill()
+            process.join()
+
+    return run
 
 
 @pytest.fixture

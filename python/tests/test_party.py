@@ -64,3 +64,14 @@ def test_ctrl_c_ends_the_wait_for_others(federation, interrupt):
     interrupt(
         f"with hushsum.Party({str(file)!r}, key={str(key(file, 0))!r}) as party: party.aggregate(1, id='one')"
     )
+
+
+def test_a_party_does_not_hang_in_a_fork(federation, in_a_fork):
+    file = federation("median", 4)
+
+    def aggregate():
+        with party:
+            party.aggregate(np.zeros(1), id="one")
+
+    with hushsum.Party(file, key=file.with_name("party-0.key")) as party:
+        assert "before a fork" in in_a_fork(aggregate)

@@ -84,6 +84,14 @@ def test_a_state_is_resumed_once(federation, rule):
     Client.resume(aggregation, LIKE, unchanged, **site)
 
 
+def test_a_fork_gets_no_second_copy_of_a_client(federation, in_a_fork):
+    file = federation("median", 4)
+    client = Client(Aggregation(file, id="one", like=LIKE), LIKE, key=key(file, 0))
+    assert "before a fork" in in_a_fork(lambda: client.step(0))
+    assert "before a fork" in in_a_fork(client.suspend)
+    assert len(client.step(0)) == 3
+
+
 def test_a_cohort_keeps_the_files_promises(federation):
     def cohort(file, members):
         aggregation = Aggregation(file, id="one", like=LIKE, cohort=members)

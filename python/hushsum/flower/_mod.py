@@ -40,13 +40,13 @@ class Mod:
         category = message.metadata.message_type.partition(".")[0]
         if category == MessageTypeLegacy.GET_PARAMETERS:
             return _refuse(message, "it hands out no parameters; give the strategy its initial_parameters")
-        if category != MessageType.TRAIN:
+        try:
+            if category == MessageType.TRAIN:
+                return Message(self._answer(message, context, call_next).pack(), reply_to=message)
             reply = call_next(message, context)
             if reply.has_content() and any(reply.content.array_records.values()):
-                return _refuse(message, f"its reply to {category!r} holds plain arrays")
+                raise RefusalError(f"its reply to {category!r} holds plain arrays")
             return reply
-        try:
-            return Message(self._answer(message, context, call_next).pack(), reply_to=message)
         except MalformedError as error:
             return _refuse(message, f"{error}; it trains only behind hushsum.flower.Strategy or Workflow")
         except RefusalError as error:

@@ -36,7 +36,7 @@ class Node:
         if None not in paths:
             federation, key = (Path(str(path)).expanduser() for path in paths)
             self._pins = _native.pinned_federation(federation), _native.Site(key, allow_repeat)
-            self.shelf = Shelf(context, key.with_name(f"{key.name}.state-{context.run_id}"))
+            self.shelf = Shelf(context, key.with_name(f"{key.name}.state"))
         elif paths == (None, None) and (simulation or _is_simulated()):
             self.shelf = Shelf(context, None)
         else:

@@ -40,7 +40,8 @@ class Relay:
 
     def _sum(self, answers: dict[int, Note]) -> Result[Model]:
         server = Server(self._aggregation)
-        while True:
+        # A sum that fails ends with dismissals, upon which the nodes forget their updates.
+        while not server.done:
             open_round, outbox = server.round, server.step(self._now)
             # One party at a time, so that no more than one upload is ever held twice.
             for party in list(answers):
@@ -49,8 +50,6 @@ class Relay:
             if server.round == open_round and server.deadline is not None:
                 self._now = server.deadline
                 outbox += server.step(self._now)
-            if server.done:
-                break
             inboxes = defaultdict(list)
             for party, message in outbox:
                 inboxes[party].append((self._aggregation.parties, message))

@@ -41,6 +41,13 @@ def test_other_messages_pass_unless_they_hold_arrays():
     assert Grid(app, 1).call(0, plain_request("query")).has_error()
 
 
+def test_an_exception_in_evaluation_stays_local(caplog):
+    app = ClientApp(mods=[hushsum.flower.mod])
+    app.evaluate()(lambda *_: float("a secret row"))
+    assert "secret" not in Grid(app, 1).call(0, plain_request("evaluate")).error.reason
+    assert "a secret row" in caplog.text
+
+
 @pytest.mark.parametrize("config", [{}, {"hushsum-key": "site.key"}])
 def test_a_deployment_without_pins_refuses(config):
     grid = Grid(shifting_app([1] * 3), 3, **config)

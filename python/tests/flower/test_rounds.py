@@ -1,4 +1,6 @@
+import os
 import re
+import time
 
 import hushsum.flower
 import numpy as np
@@ -27,8 +29,8 @@ REPEAT = {"hushsum-allow-repeat": True}
         ("mean", (), (1 + 3 + 5 + 7 + 6 * -7) / 10, 5),
         ("mean", ("--threat", "curious"), -2.6, 4),
         ("sum", (), -26, 5),
-        ("median", COARSE, 3, 17),
-        ("quantile", (*COARSE, "--q", 0.7), 5, 17),
+        ("median", COARSE, 3, 13),
+        ("quantile", (*COARSE, "--q", 0.7), 5, 13),
         ("sign", (), 1, 7),
         ("bounded-mean", ("--range", 8), 1.8, 7),
     ],
@@ -239,7 +241,39 @@ def test_a_large_model_goes_in_segments_and_stays_out_of_the_context(federation,
     np.testing.assert_array_equal(train(grid, model={"w": start}, federation=file)[0]["w"], start + 3)
     sizes = [record.count_bytes() for _, reply in grid.traffic for record in reply.content.values()]
     assert max(sizes + in_context) < 10_100 < sum(sizes)
-    assert not list(file.parent.glob("*.state-*"))
+    assert not list(file.parent.glob("*.state/*"))
+
+
+def test_a_round_that_is_abandoned_leaves_nothing_readable_and_is_swept_up(federation, monkeypatch):
+    monkeypatch.setattr(_shelf, "MOST_IN_CONTEXT", 0)
+    file, start = federation("mean", 4), {"w": np.zeros(8)}
+    grid = Grid(shifting_app([1, 2, 3, 4]), 4, file)
+    grid.contexts[3].series_id = 7
+    grid.lose({3}, range(1, 9))
+    train(grid, model=start, federation=file)
+    left = list(file.parent.glob("*.state/*/*"))
+    assert len(left) == 2
+    assert not any(np.full(8, 4.0).tobytes() in path.read_bytes() for path in left)
+
+    for age, stays in [(3600, True), (25 * 3600, False)]:
+        os.utime(left[0].parent, (time.time() - age,) * 2)
+        train(Grid(shifting_app([1] * 4), 4, file, **REPEAT), federation=file)
+        assert left[0].exists() == stays
+
+
+def test_nodes_forget_their_updates_when_a_round_fails(federation):
+    file = federation("mean", 5)
+    grid = Grid(shifting_app([1] * 5), 5, file)
+    grid.lose({0, 1, 2}, [1])
+    train(grid, federation=file)
+    assert not grid.contexts[3].state
+
+
+def test_a_model_that_the_command_would_cut_in_two_takes_one_segment():
+    grid, start = Grid(shifting_app([0.5] * 5, mod=SIMULATED), 5), {"w": np.zeros(100_000, np.float32)}
+    assert hushsum.plan("bounded-mean", parties=5, like=start)["plan"]["segments"] == 2
+    model, reports = train(grid, model=start, rule="bounded-mean")
+    assert (set(model["w"]), reports[0]["exchanges"]) == ({0.5}, 7)
 
 
 class LegacyClient(NumPyClient):

@@ -23,8 +23,9 @@ pub struct Plan {
     passes: usize,
     #[serde(skip)]
     schedule: Schedule,
+    /// The columns that a member holds in a pass fit in this, and so in memory beside its update.
     #[serde(skip)]
-    update_bytes: usize,
+    column_bytes: usize,
 }
 
 impl Plan {
@@ -60,7 +61,7 @@ impl Plan {
             segments: 0,
             passes: 0,
             schedule: Schedule::new(keys, layout),
-            update_bytes: layout.tensors().iter().map(|spec| spec.values() * spec.dtype.size()).sum(),
+            column_bytes: (layout.bytes() / 2).clamp(16 << 20, 128 << 20) as usize,
         };
         let mut plan = draft.on(sizing.cheapest(|tree| cost(&draft.on(tree.clone())))?);
         plan.failure_probability = plan.tree.risk(faulty);
@@ -76,13 +77,18 @@ impl Plan {
 
     /// The same rule on another tree, in segments that suit it.
     pub(super) fn on(&self, tree: TreeShape) -> Self {
-        // The columns that a member holds in a pass fit in memory beside its update, and are long
-        // enough to dwarf the proofs that come with them.
-        let budget = (self.update_bytes / 2).clamp(16 << 20, 128 << 20);
-        let rows = (budget / (4 * tree.members(0)[1])).max(128 * (tree.tolerated + tree.slots).min(1 << 10));
+        // Columns are long enough to dwarf the proofs that come with them.
+        let rows = (self.column_bytes / (4 * tree.members(0)[1]))
+            .max(128 * (tree.tolerated + tree.slots).min(1 << 10));
         let planes = Tally::new(self.keys, self.rank, &tree, 1).planes;
         let schedule = self.schedule.cut((rows / planes).max(1).saturating_mul(tree.slots));
         Self { tree, segments: schedule.segments(), passes: schedule.passes(), schedule, ..*self }
+    }
+
+    /// The same plan in fewer, longer segments, if a member may hold this many bytes of columns in a pass.
+    /// It is for transports on which a round costs more than memory does. All parties must ask alike.
+    pub fn with_columns_of(&self, bytes: usize) -> Self {
+        Self { column_bytes: self.column_bytes.max(bytes), ..self.clone() }.on(self.tree.clone())
     }
 
     /// The rule.
