@@ -40,14 +40,13 @@ fn masks(criterion: &mut Criterion) {
             }
         })
     });
-    let one_thread = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
     for bits in [32, 64] {
         let mut words = vec![0; 8 * BYTES / bits as usize];
         let mask = |seed| Mask { stream: Keystream::new(&[seed; 32]), subtract: seed % 2 == 0 };
         group.bench_function(format!("made and added, {bits} bits"), |bencher| {
             bencher.iter(|| {
                 let masks: Vec<Mask> = (0..MASKS).map(mask).collect();
-                one_thread.install(|| mask::apply(&masks, bits, 0, black_box(&mut words)));
+                mask::apply(&masks, bits, 0, black_box(&mut words));
             })
         });
     }

@@ -1,9 +1,12 @@
 //! AES-128 in counter mode, the source of every long pseudorandom vector.
 
 use aes::Aes128Enc;
-use aes::cipher::{Array, BlockCipherEncrypt, KeyInit};
-
-use crate::simd::vectorized;
+use aes::cipher::consts::U16;
+use aes::cipher::{
+    Array, BlockCipherEncBackend, BlockCipherEncClosure, BlockCipherEncrypt, BlockSizeUser, KeyInit,
+    ParBlocks,
+};
+use bytemuck::Pod;
 
 /// A pseudorandom byte string, any part of which can be made on its own.
 ///
@@ -25,20 +28,60 @@ impl Keystream {
         Self { cipher: Aes128Enc::new(key.into()), nonce: u64::from_le_bytes(*nonce) }
     }
 
-    /// Fills `out`, a whole number of blocks, from block `first` on. It is fastest on multiples of
-    /// 1 KiB that fit the first-level cache.
+    /// Fills `out` from block `first` on. It is fastest on multiples of 1 KiB.
     pub fn fill(&self, first: u64, out: &mut [u8]) {
-        let (blocks, rest) = out.as_chunks_mut::<{ Self::BLOCK }>();
-        assert!(rest.is_empty(), "a keystream comes in whole blocks");
-        vectorized(
-            #[inline(always)]
-            || {
-                for (block, index) in blocks.iter_mut().zip(first..) {
-                    *block = bytemuck::cast([self.nonce, index]);
-                }
-            },
-        );
-        self.cipher.encrypt_blocks(Array::cast_slice_from_core_mut(blocks));
+        self.merge(first, out, |_, noise| noise);
+    }
+
+    /// Merges the stream's little-endian words, from block `first` on, into `words`.
+    pub(crate) fn merge<W: Pod>(&self, first: u64, words: &mut [W], merge: impl Fn(W, W) -> W) {
+        self.cipher.encrypt_with_backend(Merge { nonce: self.nonce, first, words, merge });
+    }
+}
+
+/// A loop that the cipher compiles into each of its backends, so counters and noise stay in registers.
+struct Merge<'a, W, M> {
+    nonce: u64,
+    first: u64,
+    words: &'a mut [W],
+    merge: M,
+}
+
+impl<W, M> BlockSizeUser for Merge<'_, W, M> {
+    type BlockSize = U16;
+}
+
+impl<W: Pod, M: Fn(W, W) -> W> BlockCipherEncClosure for Merge<'_, W, M> {
+    #[inline(always)]
+    fn call<B: BlockCipherEncBackend<BlockSize = U16>>(self, backend: &B) {
+        let mut counter = [self.nonce, self.first];
+        let mut batches = self.words.chunks_exact_mut(size_of::<ParBlocks<B>>() / size_of::<W>());
+        for words in &mut batches {
+            merge_batch(backend, &mut counter, words, &self.merge);
+        }
+        if let rest @ [_, ..] = batches.into_remainder() {
+            merge_batch(backend, &mut counter, rest, &self.merge);
+        }
+    }
+}
+
+/// Encrypts as many blocks as the backend takes at once.
+#[inline(always)]
+fn merge_batch<W: Pod, B: BlockCipherEncBackend<BlockSize = U16>>(
+    backend: &B,
+    counter: &mut [u64; 2],
+    words: &mut [W],
+    merge: impl Fn(W, W) -> W,
+) {
+    let mut blocks = ParBlocks::<B>::default();
+    for block in &mut blocks {
+        block.0 = bytemuck::cast(*counter);
+        counter[1] += 1;
+    }
+    backend.encrypt_par_blocks((&mut blocks).into());
+    let noise = Array::cast_slice_to_core(&blocks).as_flattened().chunks_exact(size_of::<W>());
+    for (word, noise) in words.iter_mut().zip(noise) {
+        *word = merge(*word, bytemuck::pod_read_unaligned(noise));
     }
 }
 
@@ -47,7 +90,6 @@ mod tests {
     use aws_lc_rs::cipher::{AES_128, EncryptingKey, UnboundCipherKey};
 
     use super::*;
-    use crate::simd::tests::on_every_level;
 
     #[test]
     fn matches_another_library() {
@@ -57,11 +99,10 @@ mod tests {
         let key = EncryptingKey::ecb(UnboundCipherKey::new(&AES_128, &seed[..16]).unwrap()).unwrap();
         key.encrypt(&mut expected).unwrap();
 
-        let stream = on_every_level(|| {
-            let mut out = vec![0; expected.len()];
-            Keystream::new(&seed).fill(5, &mut out);
-            out
-        });
-        assert_eq!(stream, expected);
+        for len in [0, 5, 16, 1024, expected.len()] {
+            let mut stream = vec![0; len];
+            Keystream::new(&seed).fill(5, &mut stream);
+            assert_eq!(stream, expected[..len]);
+        }
     }
 }

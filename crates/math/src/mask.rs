@@ -1,16 +1,12 @@
 //! Adds many pseudorandom masks to a vector, one cache-sized block at a time.
 
 use bytemuck::Pod;
-use rayon::prelude::*;
 
 use crate::simd::vectorized;
 use crate::{Keystream, wipe};
 
 /// Words in a block. Each block has a part of the keystream to itself, whatever the width of its words.
 pub const BLOCK: usize = 1024;
-
-/// The cipher is much faster on whole multiples of this many bytes.
-const BATCH: usize = 1024;
 
 /// A pseudorandom vector, and its sign.
 pub struct Mask {
@@ -23,13 +19,12 @@ pub struct Mask {
 /// Adds the masks to the low `bits` bits of `words`, which start at block `first` of the vector.
 /// Higher bits are left undefined.
 pub fn apply(masks: &[Mask], bits: u32, first: usize, words: &mut [u64]) {
-    let worth_a_thread = 64usize.div_ceil(masks.len().max(1));
-    words.par_chunks_mut(BLOCK).enumerate().with_min_len(worth_a_thread).for_each(
-        |(index, words)| match bits {
-            ..=32 => add(masks, first + index, words, u32::wrapping_add, u32::wrapping_sub),
-            _ => add(masks, first + index, words, u64::wrapping_add, u64::wrapping_sub),
-        },
-    );
+    for (words, block) in words.chunks_mut(BLOCK).zip(first..) {
+        match bits {
+            ..=32 => add(masks, block, words, u32::wrapping_add, u32::wrapping_sub),
+            _ => add(masks, block, words, u64::wrapping_add, u64::wrapping_sub),
+        }
+    }
 }
 
 /// Aligned so that no vector load straddles two cache lines.
@@ -44,26 +39,19 @@ fn add<W: Pod + Into<u64>>(
     plus: impl Fn(W, W) -> W,
     minus: impl Fn(W, W) -> W,
 ) {
-    let len = words.len().next_multiple_of(BATCH / size_of::<W>());
-    let (mut total, mut noise) = (Block([W::zeroed(); BLOCK]), Block([W::zeroed(); BLOCK]));
-    let (total, noise) = (&mut total.0[..len], &mut noise.0[..len]);
+    let total = &mut Block([W::zeroed(); BLOCK]).0[..words.len()];
     let counter = block as u64 * (BLOCK * size_of::<u64>() / Keystream::BLOCK) as u64;
+    for mask in masks {
+        match mask.subtract {
+            false => mask.stream.merge(counter, total, &plus),
+            true => mask.stream.merge(counter, total, &minus),
+        }
+    }
     vectorized(
         #[inline(always)]
-        || {
-            for mask in masks {
-                mask.stream.fill(counter, bytemuck::cast_slice_mut(noise));
-                let pairs = total.iter_mut().zip(&*noise);
-                match mask.subtract {
-                    false => pairs.for_each(|(total, &noise)| *total = plus(*total, noise)),
-                    true => pairs.for_each(|(total, &noise)| *total = minus(*total, noise)),
-                }
-            }
-            words.iter_mut().zip(&*total).for_each(|(word, &total)| *word = word.wrapping_add(total.into()));
-        },
+        || words.iter_mut().zip(&*total).for_each(|(word, &total)| *word = word.wrapping_add(total.into())),
     );
     wipe(total);
-    wipe(noise);
 }
 
 #[cfg(test)]

@@ -27,9 +27,11 @@ pub fn pack(words: &[u64], bits: u32, out: &mut [u8]) {
         #[inline(always)]
         || pack_lanes::<LANES>(blocks, bits, out),
     );
-    let mut padded = [0; 8 * BLOCK];
-    pack_lanes::<1>(tail, bits, &mut padded);
-    tail_out.copy_from_slice(&padded[..tail_out.len()]);
+    if !tail.is_empty() {
+        let mut padded = [0; 8 * BLOCK];
+        pack_lanes::<1>(tail, bits, &mut padded);
+        tail_out.copy_from_slice(&padded[..tail_out.len()]);
+    }
 }
 
 /// Undoes [`pack`]. The unused bits of the last byte are ignored.
@@ -56,9 +58,11 @@ fn unpack_with(bytes: &[u8], bits: u32, words: &mut [u64], merge: impl Fn(u64, u
         #[inline(always)]
         || unpack_lanes::<LANES>(bytes, bits, blocks, merge),
     );
-    let mut padded = [0; 8 * BLOCK];
-    padded[..tail_bytes.len()].copy_from_slice(tail_bytes);
-    unpack_lanes::<1>(&padded, bits, tail, merge);
+    if !tail.is_empty() {
+        let mut padded = [0; 8 * BLOCK];
+        padded[..tail_bytes.len()].copy_from_slice(tail_bytes);
+        unpack_lanes::<1>(&padded, bits, tail, merge);
+    }
 }
 
 #[inline(always)]
