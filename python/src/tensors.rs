@@ -20,7 +20,7 @@ pub fn update(py: Python, raw: Raw) -> PyResult<Update> {
     let mut tensors = Vec::with_capacity(raw.len());
     for (name, kind, shape, buffer) in raw {
         py.check_signals()?;
-        let tensor = Tensor::from_bytes(dtype(&name, &kind)?, &shape, buffer.to_vec(py)?);
+        let tensor = Tensor::from_bytes(dtype(&name, &kind)?, &shape, Tensor::private(buffer.to_vec(py)?));
         tensors.push((name, tensor.map_err(error::input)?));
     }
     Update::new(tensors).map_err(error::input)

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use hushsum_math::simd::vectorized;
+use hushsum_math::{Wiped, wipe};
 use serde::{Deserialize, Serialize};
 
 use crate::InputError;
@@ -70,6 +71,11 @@ impl DType {
         self.is_float() || matches!(self, Self::Int8 | Self::Int16 | Self::Int32 | Self::Int64)
     }
 
+    /// The bit that a negative value has set, or zero if there are none.
+    pub(crate) fn sign_bit(self) -> u64 {
+        u64::from(self.is_signed()) << (self.bits() - 1)
+    }
+
     /// The values of an integer type, or of bool.
     pub fn integers(self) -> std::ops::RangeInclusive<i128> {
         let low = if self.is_signed() { -1 << (self.bits() - 1) } else { 0 };
@@ -118,6 +124,7 @@ impl DType {
                     read(bytes, halves, f16::from_le_bytes);
                     halves.convert_to_f64_slice(out);
                 }
+                wipe(&mut aligned);
             }
         }
     }
@@ -142,8 +149,20 @@ impl DType {
             return Err(index);
         }
         match self {
-            Self::Float16 => write(values, out, |value| f16::from_f32(round_to_odd(value)).to_le_bytes()),
-            Self::Bfloat16 => write(values, out, |value| bf16::from_f32(round_to_odd(value)).to_le_bytes()),
+            Self::Float16 => {
+                let (mut singles, mut halves) = ([0.0; 256], [f16::ZERO; 256]);
+                for (values, out) in values.chunks(halves.len()).zip(out.chunks_mut(size_of_val(&halves))) {
+                    let (singles, halves) = (&mut singles[..values.len()], &mut halves[..values.len()]);
+                    write(values, bytemuck::cast_slice_mut(singles), |value| {
+                        round_to_odd(value).to_le_bytes()
+                    });
+                    halves.convert_from_f32_slice(singles);
+                    write(halves, out, f16::to_le_bytes);
+                }
+                wipe(&mut singles);
+                wipe(&mut halves);
+            }
+            Self::Bfloat16 => write(values, out, |value| upper_half(round_to_odd(value)).to_le_bytes()),
             Self::Float32 => write(values, out, |value| (value as f32).to_le_bytes()),
             _ => write(values, out, f64::to_le_bytes),
         }
@@ -178,12 +197,14 @@ impl DType {
         values: impl Iterator<Item = i128>,
         out: &mut [u8],
     ) -> Result<(), usize> {
-        let allowed = self.integers();
-        for (index, (value, out)) in values.zip(out.chunks_exact_mut(self.size())).enumerate() {
-            if !allowed.contains(&value) {
-                return Err(index);
+        let (allowed, mut values) = (self.integers(), values.enumerate());
+        let mut bits = [0; 256];
+        for out in out.chunks_mut(bits.len() * self.size()) {
+            let bits = &mut bits[..out.len() / self.size()];
+            for (bits, (index, value)) in bits.iter_mut().zip(&mut values) {
+                *bits = allowed.contains(&value).then_some(value as u64).ok_or(index)?;
             }
-            out.copy_from_slice(&value.to_le_bytes()[..out.len()]);
+            self.write_bits(bits, out);
         }
         Ok(())
     }
@@ -195,6 +216,14 @@ fn round_to_odd(value: f64) -> f32 {
     let nearest = value as f32;
     let (overshot, inexact) = (f64::from(nearest).abs() > value.abs(), f64::from(nearest) != value);
     f32::from_bits((nearest.to_bits() - u32::from(overshot)) | u32::from(inexact))
+}
+
+/// The nearest bfloat16, ties to even. The library's conversion branches on the value.
+#[inline(always)]
+fn upper_half(value: f32) -> u16 {
+    let bits = value.to_bits();
+    let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
+    (if value.is_nan() { bits | 0x40_0000 } else { rounded } >> 16) as u16
 }
 
 /// The first value that is `bad`. While there is none, no branch depends on a single value.
@@ -251,15 +280,20 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    /// A tensor of the given values, which are not copied.
+    /// A tensor of the given values, which are not copied. They are wiped with the last clone.
     pub fn new<T: Element>(shape: &[usize], values: Vec<T>) -> Result<Self, InputError> {
-        struct Owner<T>(Vec<T>);
+        struct Owner<T: Pod>(Wiped<T>);
         impl<T: Pod> AsRef<[u8]> for Owner<T> {
             fn as_ref(&self) -> &[u8] {
                 bytemuck::cast_slice(&self.0)
             }
         }
-        Self::from_bytes(T::DTYPE, shape, Bytes::from_owner(Owner(values)))
+        Self::from_bytes(T::DTYPE, shape, Bytes::from_owner(Owner(values.into())))
+    }
+
+    /// Bytes for [`from_bytes`](Self::from_bytes) that are wiped once no tensor uses them.
+    pub fn private(bytes: Vec<u8>) -> Bytes {
+        Bytes::from_owner(Wiped::from(bytes))
     }
 
     /// A tensor of little-endian values in C order. Any bool but zero is true.
@@ -268,8 +302,8 @@ impl Tensor {
         if shape.iter().try_fold(dtype.size(), |size, &axis| size.checked_mul(axis)) != Some(bytes.len()) {
             return Err(InputError::TensorSize { dtype, shape: shape.into(), bytes: bytes.len() });
         }
-        if dtype == DType::Bool {
-            bytes = bytes.iter().map(|&byte| u8::from(byte != 0)).collect();
+        if dtype == DType::Bool && bytes.iter().fold(0, |all, byte| all | byte) > 1 {
+            bytes = Self::private(bytes.iter().map(|&byte| u8::from(byte != 0)).collect());
         }
         Ok(Self { dtype, shape: shape.into(), bytes })
     }
@@ -325,7 +359,7 @@ impl Tensor {
     pub fn from_floats(dtype: DType, shape: &[usize], values: &[f64]) -> Option<Self> {
         let mut bytes = vec![0; values.len() * dtype.size()];
         dtype.write_floats(values, &mut bytes).ok()?;
-        Self::from_bytes(dtype, shape, bytes).ok()
+        Self::from_bytes(dtype, shape, Self::private(bytes)).ok()
     }
 }
 
@@ -372,6 +406,17 @@ mod tests {
         // Through float32, this would become a tie and round down.
         assert_eq!(rounded(DType::Float16, 2049.00001), Some(2050.0));
         assert_eq!(rounded(DType::Bfloat16, -257.000001), Some(-258.0));
+    }
+
+    #[test]
+    fn bfloat16_rounds_as_the_library_does() {
+        for upper in 0..=u32::from(u16::MAX) {
+            for value in
+                [0, 1, 0x7fff, 0x8000, 0x8001, 0xffff].map(|lower| f32::from_bits(upper << 16 | lower))
+            {
+                assert_eq!(upper_half(value), bf16::from_f32(value).to_bits());
+            }
+        }
     }
 
     #[test]

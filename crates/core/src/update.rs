@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
 
 use crate::crypto::{Digest, hash};
 use crate::{DType, InputError, Tensor};
@@ -58,7 +59,7 @@ impl Update {
         let pieces: Vec<&[u8]> =
             self.tensors.iter().flat_map(|tensor| tensor.bytes().chunks(1 << 20)).collect();
         let digests: Vec<Digest> = pieces.into_par_iter().map(|piece| blake3::hash(piece).into()).collect();
-        hash("update", &digests)
+        hash("update", &*Zeroizing::new(digests))
     }
 }
 
@@ -151,6 +152,9 @@ impl Layout {
 
     /// Names the first tensor in which `other` differs from this layout.
     pub fn check(&self, other: &Self) -> Result<(), InputError> {
+        if self == other {
+            return Ok(());
+        }
         let find = |layout: &Self, name| layout.0.binary_search_by(|spec| spec.name.cmp(name)).ok();
         for expected in &self.0 {
             let tensor = || expected.name.clone();

@@ -4,8 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
-use hushsum::{Layout, TensorSpec, Update};
+use hushsum::{Layout, Tensor, TensorSpec, Update};
 use rayon::prelude::*;
 
 use super::format::Format;
@@ -64,7 +63,7 @@ impl TensorFile {
 
     fn load(&self) -> Result<Update, Fault> {
         memory::check("reading it", self.layout().bytes())?;
-        let bytes = Bytes::from(fs::read(&self.path)?);
+        let bytes = Tensor::private(fs::read(&self.path)?);
         Ok(Update::new(match self.format {
             Format::Safetensors => safetensors::read(bytes)?,
             Format::Npz => npz::read(bytes)?,

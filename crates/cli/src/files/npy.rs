@@ -57,7 +57,7 @@ impl Header {
         if self.big_endian {
             values.iter_mut().for_each(|value| value.reverse());
         }
-        values.into_flattened().into()
+        Tensor::private(values.into_flattened())
     }
 }
 

@@ -88,7 +88,7 @@ fn contents(mut member: ZipFile<impl Read>, archive: &Bytes) -> Result<Bytes, Fa
             let mut inflated = Vec::new();
             inflated.try_reserve_exact(size).map_err(io::Error::from)?;
             member.by_ref().take(size as u64).read_to_end(&mut inflated)?;
-            inflated.into()
+            Tensor::private(inflated)
         }
     };
     if crc32fast::hash(&contents) == member.crc32() { Ok(contents) } else { Err(Fault::Checksum) }

@@ -1,6 +1,7 @@
 //! Turns weighted values into signed words whose sum cannot wrap, and sums back into values.
 
 use hushsum_math::simd::vectorized;
+use hushsum_math::wipe;
 use serde::Serialize;
 
 use crate::encoding::{BLOCK, Dither, Frame, Grid};
@@ -138,12 +139,13 @@ impl Encoding {
         if !tensor.dtype().is_float() {
             return self.encode_integers(piece, tensor, weight, words);
         }
-        let values = &mut [0.0; BLOCK][..words.len()];
+        // The words hold the values first, so the caller's wiping covers both.
+        let values = bytemuck::cast_slice_mut(words);
         frame.read(tensor, start, values)?;
         if let Some(range) = self.range {
             frame.confine(start, values, range, self.clip)?;
         }
-        let (factor, limit) = (weight as f64 / self.step, self.float_limit());
+        let (factor, limit) = (weight as f64 * self.step.recip(), self.float_limit());
         if self.grid().is_none()
             && let Some(at) = find(values, |value| (value * factor).abs() > limit)
         {
@@ -153,7 +155,10 @@ impl Encoding {
         match (dither, self.grid()) {
             (None, _) => {}
             (Some((dither, block)), Some(grid)) => {
-                grid.round_randomly(values, dither, block, words);
+                let copy = &mut [0.0; BLOCK][..values.len()];
+                copy.copy_from_slice(values);
+                grid.round_randomly(copy, dither, block, words);
+                wipe(copy);
                 let middle = 1 << (grid.bits - 1);
                 vectorized(
                     #[inline(always)]
@@ -166,7 +171,7 @@ impl Encoding {
             }
             (Some(_), None) => vectorized(
                 #[inline(always)]
-                || words.iter_mut().zip(&*values).for_each(|(word, value)| *word = nearest(value * factor)),
+                || words.iter_mut().for_each(|word| *word = nearest(f64::from_bits(*word) * factor)),
             ),
         }
         Ok(())
@@ -179,30 +184,47 @@ impl Encoding {
         weight: u64,
         words: &mut [u64],
     ) -> Result<(), InputError> {
-        let (dtype, bases) = (tensor.dtype(), piece.base_bits(words.len()));
+        let dtype = tensor.dtype();
+        let origins = &self.origins(piece, words.len())[..words.len()];
         dtype.read_bits(tensor.bytes_from(piece.start), words);
-        let (centre, limit) = (self.centre(dtype), u128::from(self.word_limit / weight.max(1)));
-        for (at, (word, base)) in words.iter_mut().zip(bases).enumerate() {
-            let value = dtype.integer(*word) - centre.unwrap_or_else(|| dtype.integer(base));
-            if centre.is_none() && value.unsigned_abs() > limit {
-                let (tensor, index) = (piece.frame.spec.name.clone(), piece.start + at);
-                return Err(InputError::IntegerTooLargeToSum {
-                    tensor,
-                    index,
-                    value,
-                    weight,
-                    limit: limit as u64,
-                });
-            }
-            *word = (value as u64).wrapping_mul(weight);
+        // With the sign bit flipped, bit patterns are as far apart as the integers that they stand for.
+        let flip = dtype.sign_bit();
+        let distance = |(word, origin): (&u64, &u64)| (word ^ flip).abs_diff(origin ^ flip);
+        let farthest = vectorized(
+            #[inline(always)]
+            || words.iter().zip(origins).fold(0, |farthest, pair| distance(pair).max(farthest)),
+        );
+        if !self.is_centred(dtype)
+            && u128::from(farthest) * u128::from(weight.max(1)) > self.word_limit.into()
+        {
+            let limit = self.word_limit / weight.max(1);
+            let at = words.iter().zip(origins).take_while(|&pair| distance(pair) <= limit).count();
+            let (tensor, index) = (piece.frame.spec.name.clone(), piece.start + at);
+            let value = dtype.integer(words[at]) - dtype.integer(origins[at]);
+            return Err(InputError::IntegerTooLargeToSum { tensor, index, value, weight, limit });
         }
+        vectorized(
+            #[inline(always)]
+            || {
+                for (word, origin) in words.iter_mut().zip(origins) {
+                    *word = (*word ^ flip).wrapping_sub(origin ^ flip).wrapping_mul(weight);
+                }
+            },
+        );
         Ok(())
     }
 
     /// A word below 64 bits holds any integer of its dtype, counted from the middle of them. One of 64
     /// bits may not, so it counts from the base model, which is likely to be near.
-    fn centre(&self, dtype: DType) -> Option<i128> {
-        (self.bits(dtype) < 64).then(|| dtype.integers().start() + (1 << (dtype.bits() - 1)))
+    fn is_centred(&self, dtype: DType) -> bool {
+        self.bits(dtype) < 64
+    }
+
+    /// The bit patterns of the integers that a piece's words count from.
+    fn origins(&self, piece: &Piece, len: usize) -> [u64; BLOCK] {
+        let dtype = piece.frame.spec.dtype;
+        let middle = (1 << (dtype.bits() - 1)) ^ dtype.sign_bit();
+        if self.is_centred(dtype) { [middle; BLOCK] } else { piece.base_bits(len) }
     }
 
     /// Writes the result for a piece, from the sums of its words and a positive or, for a sum, zero weight.
@@ -230,11 +252,13 @@ impl Encoding {
             );
             return piece.frame.write(piece.start, values, out);
         }
-        let (bases, centre, weight) = (piece.base_bits(sums.len()), self.centre(dtype), i128::from(weight));
+        let (bases, origins) = (piece.base_bits(sums.len()), self.origins(piece, sums.len()));
         let result = |at: usize| {
-            let base = dtype.integer(bases[at]);
-            let total = i128::from(sums[at]) + weight * centre.unwrap_or(base);
-            if rule == Rule::Mean { divide_to_even(total, weight) } else { total - (weight - 1) * base }
+            let (base, origin) = (dtype.integer(bases[at]), dtype.integer(origins[at]));
+            match rule {
+                Rule::Mean => add_quotient(origin, sums[at], weight),
+                _ => base + i128::from(sums[at]) + i128::from(weight) * (origin - base),
+            }
         };
         let written = dtype.write_integers((0..sums.len()).map(result), out);
         written.map_err(|at| piece.frame.overflow(piece.start + at, result(at) as f64))
@@ -263,9 +287,11 @@ fn nearest(value: f64) -> u64 {
     (high.to_bits() << 32).wrapping_add(low.to_bits().wrapping_sub(UNITS.to_bits()))
 }
 
-fn divide_to_even(total: i128, divisor: i128) -> i128 {
-    let (quotient, remainder) = (total.div_euclid(divisor), total.rem_euclid(divisor));
-    quotient + i128::from(2 * remainder + (quotient & 1) > divisor)
+/// The integer nearest to `origin + total / divisor`, ties to even.
+#[inline]
+fn add_quotient(origin: i128, total: i64, divisor: i64) -> i128 {
+    let (floor, remainder) = (origin + i128::from(total.div_euclid(divisor)), total.rem_euclid(divisor));
+    floor + i128::from(remainder + (floor & 1) as i64 > divisor - remainder)
 }
 
 #[cfg(test)]
@@ -279,6 +305,7 @@ mod tests {
         for value in spread.chain([0.5, 1.5, 2.5, 2147483648.5, 4294967295.5, top]).flat_map(|x| [x, -x]) {
             assert_eq!(nearest(value) as i64, value.round_ties_even() as i64, "{value}");
         }
-        assert_eq!([-5, -3, -1, 1, 3, 5, 4].map(|total| divide_to_even(total, 2)), [-2, -2, 0, 0, 2, 2, 2]);
+        assert_eq!([-5, -3, -1, 1, 3, 5, 4].map(|total| add_quotient(0, total, 2)), [-2, -2, 0, 0, 2, 2, 2]);
+        assert_eq!([-1, 1, 2].map(|total| add_quotient(3, total, 2)), [2, 4, 4]);
     }
 }

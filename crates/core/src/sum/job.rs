@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::graph::Graph;
-use super::message::Header;
+use super::message::{Header, ToServer};
+use super::vector::Span;
 use super::{Plan, Round};
 use crate::crypto::{Digest, hash};
 use crate::{Envelope, InputError, Session, wire};
@@ -77,6 +78,22 @@ impl Job {
     /// Addresses a [`message`](super::message) of this job.
     pub fn envelope(&self, peer: usize, message: &impl Serialize) -> Envelope {
         Envelope { peer, bytes: wire::encode(&(self.header, message)) }
+    }
+
+    /// Encodes a [`ToServer::Segment`], whose words `write` puts straight into the message.
+    pub(super) fn segment<T>(
+        &self,
+        index: usize,
+        span: &Span,
+        write: impl FnOnce(&mut [u8]) -> T,
+    ) -> (Vec<u8>, T) {
+        // The words come last, after their length.
+        let mut head = wire::encode(&(self.header, ToServer::Segment { index, words: &[] }));
+        head.splice(head.len() - 1.., wire::encode(&span.packed_len()));
+        let mut message = vec![0; head.len() + span.packed_len()];
+        message[..head.len()].copy_from_slice(&head);
+        let written = write(&mut message[head.len()..]);
+        (message, written)
     }
 
     /// How long the server keeps a round open.

@@ -41,7 +41,7 @@ pub struct Header {
 }
 
 /// What follows the [`Header`] in a client's message.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum ToServer<'a> {
     /// The first round.
     Keys {
@@ -137,6 +137,13 @@ impl ToServer<'_> {
             Self::Witness(_) => Round::Consistency,
             Self::Unmask { .. } => Round::Unmask,
         }
+    }
+}
+
+/// Leaves the contents out, since the last message holds seeds and shares.
+impl std::fmt::Debug for ToServer<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "[a message of the {} round]", self.round())
     }
 }
 

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use hushsum_math::mask::{self, Mask};
-use hushsum_math::pack;
 use hushsum_math::simd::vectorized;
+use hushsum_math::{pack, wipe};
 use rayon::prelude::*;
 
 use super::Plan;
@@ -40,7 +40,61 @@ impl Span {
 
     /// Adds masks to the words of this span.
     pub fn mask(&self, masks: &[Mask], words: &mut [u64]) {
-        mask::apply(masks, self.bits, self.words.start / BLOCK, words);
+        let blocks = words.par_chunks_mut(BLOCK).enumerate().with_min_len(grain(masks));
+        blocks.for_each(|(block, words)| {
+            mask::apply(masks, self.bits, self.words.start / BLOCK + block, words)
+        });
+    }
+
+    /// Fills `packed` with the masked words of this span, and returns the sum of the words before masking.
+    /// `encode` is given each block and the index of its first word; the block never leaves the cache.
+    pub fn conceal(
+        &self,
+        masks: &[Mask],
+        packed: &mut [u8],
+        encode: impl Fn(usize, &mut [u64]) + Sync,
+    ) -> u64 {
+        let conceal = |scratch: &mut Scratch, (block, packed): (usize, &mut [u8])| {
+            let first = self.words.start + block * BLOCK;
+            let words = &mut scratch.0[..BLOCK.min(self.words.end - first)];
+            encode(first, words);
+            let total = total(words);
+            mask::apply(masks, self.bits, first / BLOCK, words);
+            pack::pack(words, self.bits, packed);
+            total
+        };
+        let blocks = packed.par_chunks_mut(pack::packed_len(BLOCK, self.bits)).enumerate();
+        blocks.with_min_len(grain(masks)).map_init(Scratch::new, conceal).reduce(|| 0, u64::wrapping_add)
+    }
+
+    /// Adds several clients' packed words for this span to `sums`, in one pass over those.
+    pub fn add(&self, uploads: &[&[u8]], sums: &mut [u64]) {
+        sums.par_chunks_mut(GRAIN * BLOCK).enumerate().for_each(|(stretch, sums)| {
+            let [start, len] =
+                [stretch * GRAIN * BLOCK, sums.len()].map(|words| pack::packed_len(words, self.bits));
+            uploads.iter().for_each(|packed| pack::unpack_add(&packed[start..][..len], self.bits, sums));
+        });
+    }
+}
+
+/// The fewest blocks that are worth handing to another thread, if each takes these masks.
+fn grain(masks: &[Mask]) -> usize {
+    (4 * GRAIN).div_ceil(masks.len().max(1))
+}
+
+/// Room for a block of private words, aligned so that no vector load straddles two cache lines.
+#[repr(align(64))]
+struct Scratch([u64; BLOCK]);
+
+impl Scratch {
+    fn new() -> Self {
+        Self([0; BLOCK])
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        wipe(&mut self.0);
     }
 }
 
@@ -118,18 +172,13 @@ impl Source<'_> {
         vector.layout.check(&self.update.layout())?;
         self.plan.encoding.check_weight(self.weight)?;
         let blocks = (0..vector.len() / BLOCK).into_par_iter().with_min_len(GRAIN);
-        first_error(blocks.map_init(|| [0; BLOCK], |words, block| self.block(block * BLOCK, None, words)))
-    }
-
-    /// Encodes the words of a span of tensors.
-    pub fn encode(&self, span: &Span, dither: &Dither, words: &mut [u64]) -> Result<(), InputError> {
-        let blocks = words.par_chunks_mut(BLOCK).enumerate().with_min_len(GRAIN);
         first_error(
-            blocks.map(|(block, words)| self.block(span.words.start + block * BLOCK, Some(dither), words)),
+            blocks.map_init(Scratch::new, |words, block| self.block(block * BLOCK, None, &mut words.0)),
         )
     }
 
-    fn block(&self, first: usize, dither: Option<&Dither>, words: &mut [u64]) -> Result<(), InputError> {
+    /// Encodes a block, from its `first` word on. Without a `dither`, it only checks that the values fit.
+    pub fn block(&self, first: usize, dither: Option<&Dither>, words: &mut [u64]) -> Result<(), InputError> {
         let vector = &self.plan.vector;
         vector.parts(first..first + words.len()).try_for_each(|(tensor, start, part)| {
             let piece = Piece { frame: Frame::new(&vector.layout, self.base, tensor), start };
@@ -146,7 +195,7 @@ fn first_error(results: impl ParallelIterator<Item = Result<(), InputError>>) ->
 }
 
 /// The sum of words, modulo 2^64.
-pub(super) fn total(words: &[u64]) -> u64 {
+fn total(words: &[u64]) -> u64 {
     vectorized(
         #[inline(always)]
         || words.iter().fold(0, |total: u64, &word| total.wrapping_add(word)),
@@ -156,13 +205,21 @@ pub(super) fn total(words: &[u64]) -> u64 {
 /// Extends the signs of the unmasked sums of `clients` vectors, and returns the total weight if the
 /// trailer fits them. A mask that failed to cancel changes all 64 bits of the trailer.
 pub(super) fn settle(vector: &Vector, sums: &mut [u64], clients: usize) -> Option<u64> {
-    for band in vector.bands.iter().filter(|band| band.bits < 64) {
+    let (&check, weight) = (sums.last()?, sums[sums.len() - 2]);
+    let mut all = clients as u64;
+    for band in &vector.bands {
         let unused = 64 - band.bits;
-        sums[band.words.clone()].iter_mut().for_each(|sum| *sum = ((*sum << unused) as i64 >> unused) as u64);
+        let extend = |sums: &mut [u64]| {
+            vectorized(
+                #[inline(always)]
+                || sums.iter_mut().for_each(|sum| *sum = ((*sum << unused) as i64 >> unused) as u64),
+            );
+            total(sums)
+        };
+        let blocks = sums[band.words.clone()].par_chunks_mut(BLOCK).with_min_len(4 * GRAIN);
+        all = all.wrapping_add(blocks.map(extend).reduce(|| 0, u64::wrapping_add));
     }
-    let (&check, rest) = sums.split_last()?;
-    let weight = *rest.last()?;
-    (check == total(rest).wrapping_add(clients as u64) && i64::try_from(weight).is_ok()).then_some(weight)
+    (check == all.wrapping_sub(check) && i64::try_from(weight).is_ok()).then_some(weight)
 }
 
 /// The result, from settled sums.
@@ -177,14 +234,20 @@ pub(super) fn decode(
     }
     let layout = &plan.vector.layout;
     let mut buffers = layout.buffers();
-    for (words, tensor) in &plan.vector.tensors {
-        let (frame, sums) = (Frame::new(layout, base, *tensor), bytemuck::cast_slice(&sums[words.clone()]));
-        let blocks =
-            buffers[*tensor].par_chunks_mut(BLOCK * frame.spec.dtype.size()).zip(sums.par_chunks(BLOCK));
-        first_error(blocks.enumerate().with_min_len(GRAIN).map(|(block, (out, sums))| {
-            plan.encoding.decode(plan.rule, &Piece { frame, start: block * BLOCK }, sums, weight as i64, out)
-        }))?;
-    }
+    let mut starts = vec![0; buffers.len()];
+    plan.vector.tensors.iter().for_each(|(words, tensor)| starts[*tensor] = words.start);
+    let blocks = buffers.iter_mut().enumerate().flat_map(|(tensor, buffer)| {
+        let blocks = buffer.chunks_mut(BLOCK * layout.tensors()[tensor].dtype.size());
+        blocks.enumerate().map(move |(block, out)| (tensor, block * BLOCK, out))
+    });
+    first_error(blocks.collect::<Vec<_>>().into_par_iter().with_min_len(GRAIN).map(
+        |(tensor, start, out)| {
+            let frame = Frame::new(layout, base, tensor);
+            let sums =
+                bytemuck::cast_slice(&sums[starts[tensor] + start..][..out.len() / frame.spec.dtype.size()]);
+            plan.encoding.decode(plan.rule, &Piece { frame, start }, sums, weight as i64, out)
+        },
+    ))?;
     Ok(layout.fill(buffers))
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use hushsum_math::Wiped;
 use serde::{Deserialize, Serialize};
-use zeroize::Zeroizing;
+use zeroize::{ZeroizeOnDrop, Zeroizing};
 
 use super::job::Incoming;
 use super::keys::{Channel, Keys};
@@ -41,13 +41,17 @@ pub struct Client {
 #[derive(Serialize, Deserialize)]
 struct State {
     party: usize,
-    weight: Zeroizing<u64>,
+    weight: Word,
     update_digest: Zeroizing<Digest>,
     stage: Stage,
     /// Encoded messages for the server. The upload is not among them: it is made as it is sent.
     outbox: Vec<Wiped<u8>>,
     deadline: Option<Time>,
 }
+
+/// A private number. Saved as a varint, its size would show in the length of the state.
+#[derive(Serialize, Deserialize, ZeroizeOnDrop)]
+struct Word(#[serde(with = "postcard::fixint::le")] u64);
 
 /// What the client has last said. Each round consumes one stage and makes the next.
 #[derive(Default, Serialize, Deserialize)]
@@ -83,7 +87,7 @@ struct Uploading {
     pair_masks: Vec<Option<Secret>>,
     next_segment: usize,
     /// The sum of the words so far.
-    total: Zeroizing<u64>,
+    total: Word,
     holding: Holding,
 }
 
@@ -109,8 +113,10 @@ impl Client {
     /// nothing is sent.
     pub fn new(job: Arc<Job>, site: Site, update: Update, weight: u64, rng: Rng) -> Result<Self, InputError> {
         let party = job.session.roster.position(&site.identity.public())?;
+        // Hashing hides the wait for memory, and leaves the update in the cache for the check.
+        let update_digest = update.digest().into();
         Source { plan: &job.plan, base: job.session.base.as_ref(), update: &update, weight }.check()?;
-        let (weight, update_digest) = (weight.into(), update.digest().into());
+        let weight = Word(weight);
         let state =
             State { party, weight, update_digest, stage: Stage::Ended, outbox: Vec::new(), deadline: None };
         let mut client = Self { job, site, update: Some(update), state, failure: None };

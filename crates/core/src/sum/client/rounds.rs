@@ -1,17 +1,17 @@
 //! What a client checks and says in each round.
 
 use bytemuck::Pod;
-use hushsum_math::{Wiped, pack};
+use hushsum_math::Wiped;
 use rayon::prelude::*;
 use zeroize::Zeroizing;
 
-use super::{Announced, Client, Holding, Release, Shared, Stage, Uploading};
+use super::{Announced, Client, Holding, Release, Shared, Stage, Uploading, Word};
 use crate::crypto::{ExchangeKey, Signature};
 use crate::encoding::Dither;
 use crate::sum::keys::{self, Channel, Keys, Purpose, Sealed, Seed, Statement, Tag, pair_mask};
 use crate::sum::message::{Members, ToServer, slots};
 use crate::sum::shamir::{self, Share};
-use crate::sum::vector::{self, Source};
+use crate::sum::vector::{Source, Span};
 use crate::sum::{Refusal, Round};
 use crate::{Error, InputError, Rng};
 
@@ -93,7 +93,7 @@ impl Client {
         self.claim(Round::Upload)?;
         self.site.ledger.claim_vector(&self.state.update_digest).map_err(InputError::from)?;
         let holding = Holding { self_seed: stage.self_seed, sharers, channels, shares };
-        Ok(Stage::Uploading(Uploading { pair_masks, next_segment: 0, total: 0.into(), holding }))
+        Ok(Stage::Uploading(Uploading { pair_masks, next_segment: 0, total: Word(0), holding }))
     }
 
     /// Says the next few segments, if an upload is under way, and the MACs after the last.
@@ -102,7 +102,7 @@ impl Client {
             Stage::Uploading(stage) => stage,
             other => return self.state.stage = other,
         };
-        let (job, party, weight) = (self.job.clone(), self.state.party, *self.state.weight);
+        let (job, party, weight) = (self.job.clone(), self.state.party, self.state.weight.0);
         let update = self.update.take().expect("the update is kept until it has been uploaded");
         let source = Source { plan: &job.plan, base: job.session.base.as_ref(), update: &update, weight };
         let dither = Dither::new(&self.state.update_digest, party);
@@ -111,25 +111,30 @@ impl Client {
         masks.extend(pairs.filter_map(|(other, secret)| Some(pair_mask(secret.as_ref()?, party, other))));
         masks.push(job.self_mask(party, &stage.holding.self_seed, false));
 
-        let (mut words, mut packed) = (Vec::new(), Vec::new());
-        for (index, span) in job.plan.vector.segments().enumerate().skip(stage.next_segment).take(BATCH) {
-            words.resize(span.words.len(), 0);
-            if span.words == job.plan.vector.trailer().words {
-                words.copy_from_slice(&[weight, stage.total.wrapping_add(weight + 1)]);
-            } else {
-                source.encode(&span, &dither, &mut words).expect("the update was checked");
-                *stage.total = stage.total.wrapping_add(vector::total(&words));
-            }
-            span.mask(&masks, &mut words);
-            packed.resize(span.packed_len(), 0);
-            pack::pack(&words, span.bits, &mut packed);
-            hushsum_math::wipe(&mut words);
-            self.say(&ToServer::Segment { index, words: &packed });
+        let encode = |first, words: &mut [u64]| {
+            source.block(first, Some(&dither), words).expect("the update was checked");
+        };
+        let (vector, trailer) = (&job.plan.vector, job.plan.vector.trailer());
+        let spans = vector.segments().enumerate().skip(stage.next_segment);
+        let batch: Vec<(usize, Span)> =
+            spans.take(BATCH).take_while(|(_, span)| span.words != trailer.words).collect();
+        let segment = |(index, span): (usize, Span)| {
+            job.segment(index, &span, |packed| span.conceal(&masks, packed, encode))
+        };
+        for (message, total) in batch.into_par_iter().map(segment).collect::<Vec<_>>() {
+            stage.total.0 = stage.total.0.wrapping_add(total);
+            self.state.outbox.push(message.into());
             stage.next_segment += 1;
         }
-        if job.plan.vector.segments().nth(stage.next_segment).is_some() {
+        if stage.next_segment + 1 < vector.segments().count() {
             return (self.update, self.state.stage) = (Some(update), Stage::Uploading(stage));
         }
+        let close =
+            |_, words: &mut [u64]| words.copy_from_slice(&[weight, stage.total.0.wrapping_add(weight + 1)]);
+        let (message, _) =
+            job.segment(stage.next_segment, trailer, |packed| trailer.conceal(&masks, packed, close));
+        self.state.outbox.push(message.into());
+
         let sharers = keys::digest(&stage.holding.sharers);
         let mac = |(other, channel): (usize, &Option<Channel>)| {
             channel

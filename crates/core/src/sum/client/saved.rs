@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hushsum_math::Wiped;
+use subtle::ConstantTimeEq;
 
 use super::{Client, Site, Stage};
 use crate::sum::Job;
@@ -11,7 +12,7 @@ use crate::{InputError, Update, saved};
 impl Client {
     /// The client's state, without its update. It is as secret as the update.
     ///
-    /// Restoring it twice is safe: the ledger lets only one of the copies answer each round.
+    /// Restoring it twice is safe with the same ledger, which lets only one of the copies answer each round.
     pub fn save(&self) -> Wiped<u8> {
         saved::save(&self.job.digest, self.state.party, &self.state)
     }
@@ -34,7 +35,8 @@ impl Client {
         let mut client = Self { job, site, update: None, state, failure: None };
         if client.needs_update() {
             let same = |update: &Update| {
-                update.layout() == client.job.session.layout && update.digest() == *client.state.update_digest
+                update.layout() == client.job.session.layout
+                    && update.digest().ct_eq(&*client.state.update_digest).into()
             };
             client.update = Some(update.filter(same).ok_or(InputError::OtherUpdate)?);
         }

@@ -56,6 +56,8 @@ struct State {
     /// The encoded signatures of a quorum.
     quorum: Vec<u8>,
     sums: Vec<u64>,
+    /// The segments of the uploads that have just become whole.
+    whole: Vec<Vec<Vec<u8>>>,
 }
 
 /// What one client has sent. Each vector of options has a slot for each of its neighbours.
@@ -67,12 +69,21 @@ struct Record {
     seed_commitment: Option<Tag>,
     sealed: Vec<Option<serde_bytes::ByteArray<{ size_of::<Sealed>() }>>>,
     commitments: Vec<Option<[Tag; 2]>>,
-    /// An upload is added only once it is whole, since a client may vanish half way.
+    /// The messages of its upload, which is added only once it is whole, since a client may vanish half way.
     segments: Vec<Vec<u8>>,
     macs: Vec<Option<Tag>>,
     signature: Option<Signature>,
     self_seed: Option<Share>,
     released: Vec<Option<Share>>,
+}
+
+/// What a message adds to its sender's answer.
+enum Accepted {
+    Nothing,
+    /// The next part of an upload, which the message itself is kept for.
+    Segment,
+    /// All that was missing.
+    Answer,
 }
 
 impl Server {
@@ -101,12 +112,14 @@ impl Server {
             Incoming::Message(message) if Some(message.round()) == self.state.round => {
                 self.accept(peer, message)
             }
-            Incoming::Message(_) | Incoming::Stray => Ok(false),
+            Incoming::Message(_) | Incoming::Stray => Ok(Accepted::Nothing),
             Incoming::OtherSettings => Err(Absence::OtherSettings),
             Incoming::Malformed => Err(Absence::Malformed),
         };
-        if answered != Ok(false) {
-            self.stop_waiting(peer, answered.err());
+        match answered {
+            Ok(Accepted::Nothing) => {}
+            Ok(Accepted::Segment) => self.state.clients[peer].segments.push(bytes),
+            Ok(Accepted::Answer) | Err(_) => self.stop_waiting(peer, answered.err()),
         }
     }
 
@@ -176,6 +189,7 @@ impl Machine for Server {
 
     fn receive(&mut self, now: Time, inbox: Vec<Envelope>) {
         inbox.into_iter().for_each(|envelope| self.handle(envelope));
+        self.add_uploads();
         while let Some(round) = self.state.round {
             let deadline = *self.state.deadline.get_or_insert(now.saturating_add(self.job.wait(round)));
             if self.state.awaited > 0 && now < deadline {

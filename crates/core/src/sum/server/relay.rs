@@ -1,10 +1,9 @@
 //! What the server takes from each client, and what it passes on.
 
 use bytemuck::Pod;
-use hushsum_math::pack;
 use rayon::prelude::*;
 
-use super::{Record, Server};
+use super::{Accepted, Record, Server};
 use crate::Envelope;
 use crate::crypto::ExchangePublic;
 use crate::sum::keys::{Sealed, Statement};
@@ -12,8 +11,8 @@ use crate::sum::message::{ToClient, ToServer, slots};
 use crate::sum::{Absence, Failure, Round};
 
 impl Server {
-    /// Checks and records a message of the open round. Returns whether the client's answer is whole.
-    pub(super) fn accept(&mut self, party: usize, message: ToServer) -> Result<bool, Absence> {
+    /// Checks and records a message of the open round.
+    pub(super) fn accept(&mut self, party: usize, message: ToServer) -> Result<Accepted, Absence> {
         let job = &*self.job;
         let guarded = job.plan.guarded();
         match message {
@@ -37,19 +36,23 @@ impl Server {
                 (client.seed_commitment, client.commitments) = (Some(seed), commitments);
             }
             ToServer::Segment { index, words } => {
-                let segments = &mut self.state.clients[party].segments;
-                if index >= segments.len() {
-                    let due = job.plan.vector.segments().nth(index).filter(|_| index == segments.len());
-                    due.filter(|span| span.packed_len() == words.len()).ok_or(Absence::Malformed)?;
-                    segments.push(words.into());
+                let held = self.state.clients[party].segments.len();
+                if index < held {
+                    return Ok(Accepted::Nothing);
                 }
-                return Ok(false);
+                let due = job.plan.vector.segments().nth(held).filter(|_| index == held);
+                due.filter(|span| span.packed_len() == words.len()).ok_or(Absence::Malformed)?;
+                return Ok(Accepted::Segment);
             }
             ToServer::Uploaded { macs } => {
                 let macs =
                     self.exactly(party, macs, |other| guarded && self.state.sharers.contains(other))?;
-                self.add_upload(party)?;
-                self.state.clients[party].macs = macs;
+                let client = &mut self.state.clients[party];
+                if client.segments.len() != job.plan.vector.segments().count() {
+                    return Err(Absence::Malformed);
+                }
+                client.macs = macs;
+                self.state.whole.push(std::mem::take(&mut client.segments));
             }
             ToServer::Witness(signature) => {
                 if !job.signed(party, Statement::Lists(&self.state.lists), &signature) {
@@ -63,7 +66,7 @@ impl Server {
                 client.self_seed = Some(bytemuck::cast(seed));
             }
         }
-        Ok(true)
+        Ok(Accepted::Answer)
     }
 
     /// Reads slots that hold an item for just those neighbours that are `due` one.
@@ -78,21 +81,25 @@ impl Server {
         fits.then_some(items).ok_or(Absence::Malformed)
     }
 
-    fn add_upload(&mut self, party: usize) -> Result<(), Absence> {
-        let (vector, segments) = (&self.job.plan.vector, &self.state.clients[party].segments);
-        if segments.len() != vector.segments().count() {
-            return Err(Absence::Malformed);
+    /// Adds the uploads that have become whole to the sums.
+    pub(super) fn add_uploads(&mut self) {
+        let (vector, uploads) = (&self.job.plan.vector, std::mem::take(&mut self.state.whole));
+        if uploads.is_empty() {
+            return;
         }
         let mut rest = &mut self.state.sums[..];
         let parts = vector.segments().map(|span| {
             let gap = span.words.start - (vector.len() - rest.len());
             let (sums, after) = std::mem::take(&mut rest)[gap..].split_at_mut(span.words.len());
             rest = after;
-            (span.bits, sums)
+            (span, sums)
         });
-        let parts = parts.collect::<Vec<_>>().into_par_iter().zip(segments).with_min_len(2);
-        parts.for_each(|((bits, sums), packed)| pack::unpack_add(packed, bits, sums));
-        Ok(())
+        let parts = parts.collect::<Vec<_>>().into_par_iter().enumerate().with_min_len(2);
+        parts.for_each(|(index, (span, sums))| {
+            let messages = uploads.iter().map(|segments| &segments[index]);
+            let words = messages.map(|message| &message[message.len() - span.packed_len()..]);
+            span.add(&words.collect::<Vec<_>>(), sums);
+        });
     }
 
     /// The signatures of the first witnesses that make a quorum.
