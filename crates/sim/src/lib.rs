@@ -43,9 +43,25 @@ pub fn simulate_with_progress(
     inputs: Inputs,
     progress: &mut dyn FnMut(f64) -> bool,
 ) -> Result<Simulated, Error> {
+    let (rule, layout) = (scenario.rule, inputs.layout(scenario.rule)?);
+    let plan = scenario.engine.plan_run(
+        rule,
+        inputs.updates.len(),
+        &layout,
+        &inputs.complete(rule, &scenario.options),
+    )?;
+    simulate_plan(scenario, plan, inputs, progress)
+}
+
+/// As [`simulate_with_progress`], on a plan that was made for this scenario and these inputs.
+pub fn simulate_plan(
+    scenario: &Scenario,
+    plan: Plan,
+    inputs: Inputs,
+    progress: &mut dyn FnMut(f64) -> bool,
+) -> Result<Simulated, Error> {
     let (rule, engine, layout) = (scenario.rule, scenario.engine, inputs.layout(scenario.rule)?);
     let (parties, dim) = (inputs.updates.len(), layout.values());
-    let plan = engine.plan_run(rule, parties, &layout, &inputs.complete(rule, &scenario.options))?;
     scenario.check(parties)?;
 
     let mut rng = scenario.repeat.map_or_else(Rng::system, Rng::insecure_from_seed);

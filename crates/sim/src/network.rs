@@ -68,7 +68,7 @@ enum Life<'a, O> {
     Unborn(Start<'a, O>),
     Running(Box<dyn Machine<Output = O> + 'a>),
     Ended(Result<O, Error>),
-    /// Nobody is here, or the party is in the middle of a step.
+    /// Nobody is here.
     Empty,
 }
 
@@ -83,22 +83,23 @@ struct Node<'a, O> {
 }
 
 impl<O: Send> Node<'_, O> {
-    fn step(&mut self, now: Time) {
-        let inbox = std::mem::take(&mut self.inbox);
-        let machine = match std::mem::replace(&mut self.life, Life::Empty) {
-            Life::Unborn(start) => start(),
-            Life::Running(machine) => Ok(machine),
-            ended => return self.life = ended,
+    fn make(&mut self) {
+        self.life = match std::mem::replace(&mut self.life, Life::Empty) {
+            Life::Unborn(start) => start().map_or_else(|error| Life::Ended(Err(error)), Life::Running),
+            made => made,
         };
-        self.life = machine.map_or_else(
-            |error| Life::Ended(Err(error)),
-            |mut machine| {
-                machine.receive(now, inbox);
-                let batches = std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty());
-                self.outbox.extend(batches.flatten());
-                machine.outcome().map_or_else(|| Life::Running(machine), Life::Ended)
-            },
-        );
+    }
+
+    fn step(&mut self, now: Time) {
+        self.make();
+        let inbox = std::mem::take(&mut self.inbox);
+        let Life::Running(machine) = &mut self.life else { return };
+        machine.receive(now, inbox);
+        let batches = std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty());
+        self.outbox.extend(batches.flatten());
+        if let Some(outcome) = machine.outcome() {
+            self.life = Life::Ended(outcome);
+        }
     }
 }
 
@@ -142,13 +143,24 @@ impl<'a, O: Send> Network<'a, O> {
         self.nodes.push(Node { life, group, inbox, outbox, deadline: None, hops: 0, usage });
     }
 
+    /// Makes all machines ahead of the run, and returns the error of the first party that refuses its input.
+    /// In a run, the others would go on without it.
+    pub fn prepare(&mut self) -> Result<(), Error> {
+        self.work(&Vec::from_iter(0..self.nodes.len()), &Node::make);
+        self.nodes.iter().enumerate().try_for_each(|(party, node)| match &node.life {
+            Life::Ended(Err(Error::Input(error))) => Err(error.clone().of_party(party).into()),
+            _ => Ok(()),
+        })
+    }
+
     /// Runs until nothing is left to happen. `progress` hears the parties' mean progress, and stops
     /// the run by returning false.
     pub fn run(mut self, link: &mut Link, progress: &mut dyn FnMut(f64) -> bool) -> Run<O> {
         let (mut reached, mut total) = (vec![0.0; self.nodes.len()], 0.0);
         let (mut elapsed, mut interrupted) = (Time::ZERO, false);
         while !interrupted && let Some(batch) = self.next_batch() {
-            self.step(&batch);
+            let now = self.now;
+            self.work(&batch, &|node| node.step(now));
             for &party in &batch {
                 self.dispatch(party, link);
                 let done = if let Life::Running(machine) = &self.nodes[party].life {
@@ -190,11 +202,11 @@ impl<'a, O: Send> Network<'a, O> {
         Some(batch)
     }
 
-    fn step(&mut self, batch: &[usize]) {
-        let now = self.now;
+    /// Gives each party of the batch some work, on its own account.
+    fn work(&mut self, batch: &[usize], work: &(dyn Fn(&mut Node<'a, O>) + Sync)) {
         if let [party] = *batch {
             let (node, clock) = (&mut self.nodes[party], ProcessTime::now());
-            node.step(now);
+            work(node);
             return node.usage.cpu += clock.elapsed();
         }
         let (mut rest, mut passed) = (self.nodes.iter_mut(), 0);
@@ -205,7 +217,7 @@ impl<'a, O: Send> Network<'a, O> {
         on_each(&CORES, &|| {
             while let Some(node) = next() {
                 let clock = ThreadTime::now();
-                node.step(now);
+                work(node);
                 node.usage.cpu += clock.elapsed();
             }
         });

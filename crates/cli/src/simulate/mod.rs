@@ -6,7 +6,7 @@ mod summary;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use hushsum::{DType, InputError, Inputs, Layout, Update};
+use hushsum::{DType, InputError, Inputs, Layout, Plan, Update};
 use hushsum_sim::{Engine, Scenario, Simulated, committee, sum};
 use strum::{EnumMessage, VariantArray};
 
@@ -113,11 +113,6 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     Ok(if args.json { text::json(out, &report) } else { summary::print(out, &report, args) }?)
 }
 
-fn check_size(scenario: &Scenario, parties: usize, layout: &Layout) -> Result<(), Error> {
-    let plan = scenario.engine.plan_run(scenario.rule, parties, layout, &scenario.options)?;
-    limits::check(&plan, parties, layout, scenario.sampled)
-}
-
 impl Args {
     /// Checks all that the files' headers can tell, and only then reads them and runs.
     fn simulate(&self) -> Result<Simulated, Error> {
@@ -132,7 +127,7 @@ impl Args {
         for base in base {
             layout.check(&base.layout()).map_err(|error| InputError::Base(error.into()))?;
         }
-        check_size(&scenario, parties, &layout)?;
+        let plan = self.plan(&scenario, parties, &layout)?;
         let output = self.output.as_ref().map(|path| Output::new(path, &layout, &opened)).transpose()?;
 
         let mut updates = files::read_all(&opened)?;
@@ -142,7 +137,7 @@ impl Args {
         }
         let inputs = Inputs { updates: &updates, weights: self.weights.as_deref(), base: base.as_ref() };
         let progress = Progress::new(scenario.rule.to_string());
-        let simulated = hushsum_sim::simulate_with_progress(&scenario, inputs, &mut |done| {
+        let simulated = hushsum_sim::simulate_plan(&scenario, plan, inputs, &mut |done| {
             progress.set(done);
             true
         })?;
@@ -168,10 +163,18 @@ impl Args {
             Some(updates) => Layout::common(updates.iter().map(Update::layout))?,
             None => Layout::flat(DType::Float32, dim),
         };
-        check_size(&scenario, updates.as_ref().map_or(parties, Vec::len), &layout)?;
+        let plan = self.plan(&scenario, updates.as_ref().map_or(parties, Vec::len), &layout)?;
         let updates = updates.unwrap_or_else(|| hushsum_sim::generate(parties, dim, 0));
         let inputs = Inputs { updates: &updates, weights: self.weights.as_deref(), base };
-        Ok(hushsum_sim::simulate_with_progress(&scenario, inputs, progress)?)
+        Ok(hushsum_sim::simulate_plan(&scenario, plan, inputs, progress)?)
+    }
+
+    /// Plans a run, and refuses one that is too large for this machine.
+    fn plan(&self, scenario: &Scenario, parties: usize, layout: &Layout) -> Result<Plan, Error> {
+        let weights = Inputs { weights: self.weights.as_deref(), ..Inputs::new(&[]) };
+        let options = weights.complete(scenario.rule, &scenario.options);
+        let plan = scenario.engine.plan_run(scenario.rule, parties, layout, &options)?;
+        limits::check(&plan, parties, layout, scenario.sampled).map(|()| plan)
     }
 
     fn scenario(&self) -> Result<Scenario, Error> {

@@ -94,7 +94,6 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
     let (cheat, cheaters) = (stage.scenario.cheat::<Cheat>()?, cheaters(&stage, &plan));
     let Stage { scenario, inputs, session, identities, mut rng, progress } = stage;
     let job = Job::new(plan, session)?;
-    check_inputs(&job, inputs.updates)?;
 
     let (mut network, mut honest) = (Network::default(), Vec::new());
     for (party, (identity, update)) in identities.into_iter().zip(inputs.updates).enumerate() {
@@ -106,6 +105,7 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
         honest.extend(matches!(role, Role::Honest).then_some(party));
         join(&mut network, &job, identity, update, role, rng.fork());
     }
+    network.prepare()?;
     if honest.is_empty() {
         return Err(AggregationError::from(Failure::TooFew {
             stayed: 0,

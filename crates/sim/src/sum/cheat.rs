@@ -112,9 +112,16 @@ pub(super) enum Conduct {
 
 impl Conduct {
     pub fn hears(&self, envelope: &Envelope) -> bool {
-        let ends_upload =
-            || matches!(wire::decode::<(Header, _)>(&envelope.bytes), Some((_, ToServer::Uploaded { .. })));
-        !matches!(self, Self::Deaf { victims } if victims.contains(&envelope.peer) && ends_upload())
+        match self {
+            Self::Deaf { victims } if victims.contains(&envelope.peer) => {
+                !matches!(wire::decode::<(Header, _)>(&envelope.bytes), Some((_, ToServer::Uploaded { .. })))
+            }
+            // A client that has left does not go on to mask its update.
+            Self::Client(Cheat::DropAfterShares) => {
+                !matches!(wire::decode::<(Header, _)>(&envelope.bytes), Some((_, ToClient::Sharers { .. })))
+            }
+            _ => true,
+        }
     }
 
     pub fn says(&self, Envelope { peer, mut bytes }: Envelope) -> Option<Envelope> {

@@ -3,10 +3,10 @@
 mod cheat;
 mod reference;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use hushsum::sum::{Aggregate, Client, Job, Plan, Server, Site};
-use hushsum::{AggregationError, Envelope, Error, InputError, Machine, MemoryLedger, Time};
+use hushsum::{AggregationError, Envelope, Error, Machine, MemoryLedger, Time};
 
 pub use cheat::Cheat;
 
@@ -14,8 +14,8 @@ use crate::network::{Network, instant};
 use crate::{Finished, Stage};
 use cheat::{Casting, Conduct};
 
-/// The bytes of uploads that the clients of one group may hold together.
-const GROUP_BYTES: u128 = 1 << 25;
+/// The bytes of uploads that a core makes before the server takes them. Fresh memory costs more than masks do.
+const TURN_BYTES: u128 = 1 << 21;
 
 pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
     let Stage { scenario, inputs, session, identities, mut rng, progress } = stage;
@@ -23,37 +23,24 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
     let (parties, cost) = (plan.parties(), plan.cost());
     let job = Job::new(plan, session)?;
     // The server drains each group before the next one runs.
-    let group_size = (GROUP_BYTES / cost.bytes.party_max).min(64).max(rayon::current_num_threads() as u128);
+    let group_size = (TURN_BYTES / cost.bytes.party_max).clamp(1, 32) as usize * rayon::current_num_threads();
 
-    let refused = OnceLock::new();
     let mut network = Network::default();
     for (party, identity) in identities.into_iter().enumerate() {
         let site = Site { identity: identity.into(), ledger: Arc::new(MemoryLedger::default()) };
-        let (job, rng, conduct, refused) = (job.clone(), rng.fork(), casting.client(party), &refused);
-        network.add(1 + party / group_size as usize, move || {
-            let client = Client::new(job, site, inputs.updates[party].clone(), inputs.weight(party), rng);
-            let machine =
-                client.map_err(|error| error.of_party(party)).inspect_err(|_| _ = refused.set(()))?;
+        let (job, rng, conduct) = (job.clone(), rng.fork(), casting.client(party));
+        network.add(1 + party / group_size, move || {
+            let machine = Client::new(job, site, inputs.updates[party].clone(), inputs.weight(party), rng)?;
             Ok(Actor { machine, conduct, result: |()| None })
         });
     }
     network
         .add(0, || Ok(Actor { machine: Server::new(job.clone()), conduct: casting.server(), result: Some }));
 
-    let mut interrupted = false;
-    let mut run = network.run(&mut instant, &mut |done| {
-        interrupted = !progress(done);
-        !interrupted && refused.get().is_none()
-    });
+    network.prepare()?;
+    let mut run = network.run(&mut instant, progress);
     let served = run.outcomes.pop().flatten();
-    let refusal = |outcome| match outcome {
-        Some(Err(Error::Input(error @ InputError::Party { .. }))) => Some(error),
-        _ => None,
-    };
-    if let Some(error) = run.outcomes.into_iter().find_map(refusal) {
-        return Err(error.into());
-    }
-    if interrupted {
+    if run.interrupted {
         return Err(AggregationError::Interrupted.into());
     }
     let Aggregate { value, included, .. } =

@@ -1,11 +1,12 @@
 //! The sum in plain float64, with none of the protocol's encoding.
 
 use hushsum::{Inputs, Rule, Tensor, Update};
+use hushsum_math::simd::vectorized;
 use rayon::prelude::*;
 
 use crate::Scenario;
 
-const BLOCK: usize = 4096;
+const BLOCK: usize = 1024;
 
 /// The largest distance of `result` from the sum or mean of the included updates. It leaves out what
 /// rounding to the dtype would cost any method.
@@ -23,9 +24,14 @@ pub(super) fn max_error(scenario: &Scenario, inputs: Inputs, included: &[usize],
         }
         for (&party, weight) in included.iter().zip(weights.clone()) {
             inputs.updates[party].tensors()[index].read_floats(start, &mut values);
-            for ((sum, value), base) in sums.iter_mut().zip(&values).zip(&bases) {
-                *sum += weight * (value - base).max(-range).min(range);
-            }
+            vectorized(
+                #[inline(always)]
+                || {
+                    for ((sum, value), base) in sums.iter_mut().zip(&values).zip(&bases) {
+                        *sum += weight * (value - base).max(-range).min(range);
+                    }
+                },
+            );
         }
         tensor.read_floats(start, &mut values);
         let exact: Vec<f64> = sums
