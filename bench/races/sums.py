@@ -1,0 +1,61 @@
+"""The secure sum against Flower's SecAgg+, and against the primitives that it is made of."""
+
+import numpy as np
+from command import TIMER, run
+
+from . import secaggplus
+from .track import Result, check, drop, track
+
+
+def large_mean() -> list[Result]:
+    return [_against_flower("Mean, 10 clients, 10^6 values", 10, 10**6, dropped=0, turns=5, target=10)]
+
+
+def mean_with_dropouts() -> list[Result]:
+    return [
+        _against_flower("Mean, 50 clients, 10^5 values, 15 drop", 50, 10**5, dropped=15, turns=2, target=50)
+    ]
+
+
+def _against_flower(work: str, clients: int, values: int, dropped: int, turns: int, target: float) -> Result:
+    ours, theirs = [], []
+    with track(clients, values) as course:
+        expected = course.inputs[dropped:].mean(axis=0, dtype=np.float64)
+        for _ in range(turns):
+            timed = course.ours("mean", *drop(range(dropped)), runs=4)
+            check("hushsum", timed.value, expected, 1e-7)
+            ours.append(timed.cpu_s)
+
+            plan = timed.report["plan"]
+            shares, threshold = secaggplus.cheapest(clients, plan["colluders"], dropped or plan["dropouts"])
+            mean, seconds = secaggplus.mean(course.inputs, dropped, shares, threshold)
+            check("SecAgg+", mean, expected, 1e-5)
+            theirs.append(seconds)
+    return Result(work, f"Flower SecAgg+, {threshold} of {shares} shares", min(theirs), min(ours), target)
+
+
+def against_the_floor(clients: int = 1000, values: int = 10**5) -> list[Result]:
+    """All clients and the server really run. The floor multiplies each primitive's time by its count."""
+    dropped = 3 * clients // 10
+    survivors, others = clients - dropped, clients - 1
+    with track(clients, values, bits=16) as course:
+        # A word of 16 bits and their carries takes 4 bytes of keystream.
+        before = run(TIMER, "floor", 4 * values).report
+        timed = course.ours("sum --bits 16 --range 1", "--complete-graph", *drop(range(dropped)))
+        after = run(TIMER, "floor", 4 * values).report
+        check("hushsum", timed.value, course.inputs[dropped:].sum(axis=0, dtype=np.float64), 0)
+    agreement, signature, mask = (
+        min(before[key], after[key]) for key in ("agreement_s", "check_s", "mask_s")
+    )
+    plan, cpu_s = timed.report["plan"], timed.report["cpu_s"]
+    assert plan["neighbours"] == others
+
+    meeting = others * (2 * agreement + signature)
+    uploading = clients * mask + plan["quorum"] * signature
+    client = meeting + survivors / clients * uploading
+    server = (clients + survivors) * signature + survivors * mask + dropped * survivors * (agreement + mask)
+    work, peer = f"Sum, {clients:,} clients, 10^5 16-bit values, {dropped} drop", "its primitives alone"
+    return [
+        Result(f"{work}: the mean client", peer, client, cpu_s["party_mean"], 1 / 1.3),
+        Result(f"{work}: the server", peer, server, cpu_s["server"], 1 / 1.3),
+    ]

@@ -1,0 +1,83 @@
+"""What all races share: inputs, our side, and the form of a result."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from command import TIMER, run
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    work: str
+    peer: str
+    peer_s: float
+    our_s: float
+    # The least that the peer's time over ours should be.
+    target: float | None = None
+    peer_note: str = ""
+    our_note: str = ""
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_s / self.our_s
+
+
+@dataclass(frozen=True)
+class Timed:
+    """The result of some runs, the report of the cheapest, and the wall time of the fastest."""
+
+    value: Array
+    report: dict[str, Any]
+    wall_s: float
+
+    @property
+    def cpu_s(self) -> float:
+        return float(self.report["cpu_s"]["total"])
+
+
+@dataclass(frozen=True)
+class Track:
+    """One row of inputs for each party, and the same in files."""
+
+    inputs: Array
+    folder: Path
+
+    def ours(self, settings: str, *options: str, runs: int = 1, cores: Sequence[int] = ()) -> Timed:
+        files = [self.folder / f"{party}.npy" for party in range(len(self.inputs))]
+        output = self.folder / "result.npy"
+        arguments = [*files, f"--output={output}", f"--runs={runs}", *options, "--", *settings.split()]
+        timed = run(TIMER, "simulate", *arguments, cores=cores).report
+        report = min((each["report"] for each in timed), key=lambda report: report["cpu_s"]["total"])
+        return Timed(np.load(output), report, min(each["wall_s"] for each in timed))
+
+    def upper_median(self) -> Array:
+        middle = len(self.inputs) // 2
+        return np.asarray(np.partition(self.inputs, middle, axis=0)[middle])
+
+
+@contextmanager
+def track(parties: int, values: int, bits: int = 24) -> Iterator[Track]:
+    """Float32 inputs, drawn evenly from the 2**bits points of (-1, 1] that are multiples of their step."""
+    half = 2 ** (bits - 1)
+    points = np.random.default_rng(0).integers(1 - half, half + 1, (parties, values), np.int32)
+    inputs = points.astype(np.float32) / half
+    with tempfile.TemporaryDirectory() as folder:
+        for party, update in enumerate(inputs):
+            np.save(Path(folder, f"{party}.npy"), update)
+        yield Track(inputs, Path(folder))
+
+
+def check(who: str, result: Array, expected: Array, tolerance: float) -> None:
+    np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance, err_msg=f"{who} is wrong")
+
+
+def drop(parties: Sequence[int]) -> list[str]:
+    return [f"--drop={party}" for party in parties]

@@ -1,0 +1,1 @@
+"""The cases of wide.py, and the ways to run them."""
