@@ -151,7 +151,8 @@ impl Channels {
             overtook.extend(std::mem::take(early).into_values().map(|bytes| Envelope { peer, bytes }));
             let sent = unsent.len() as u64;
             self.unsent -= unsent.len();
-            for (number, mut message) in (1..).zip(unsent.drain(..)) {
+            for (number, message) in (1..).zip(unsent.drain(..)) {
+                let mut message = message.with_room(OVERHEAD);
                 seal(&key, (self.me, peer), number, &mut message);
                 self.ready.push((peer, message.release()));
             }

@@ -7,7 +7,7 @@ use aws_lc_rs::signature::KeyPair;
 use aws_lc_rs::{aead, agreement, signature};
 use hushsum_math::Keystream;
 use serde::{Deserialize, Serialize};
-use zeroize::{Zeroize, ZeroizeOnDrop};
+use zeroize::Zeroizing;
 
 use crate::wire;
 
@@ -19,14 +19,14 @@ pub fn hash(label: &str, data: &impl Serialize) -> Digest {
     blake3::hash(&wire::encode(&(label, data))).into()
 }
 
-/// Thirty-two secret bytes.
-#[derive(Zeroize, ZeroizeOnDrop, Serialize, Deserialize)]
-pub struct Secret(#[serde(with = "serde_bytes")] [u8; 32]);
+/// Thirty-two secret bytes. They are boxed, since a move would leave a copy that nothing wipes.
+#[derive(Serialize, Deserialize)]
+pub struct Secret(Box<Zeroizing<[u8; 32]>>);
 
 impl Secret {
     /// Takes charge of the bytes.
     pub fn new(bytes: [u8; 32]) -> Self {
-        Self(bytes)
+        Self(Box::new(bytes.into()))
     }
 
     /// The bytes.
@@ -36,7 +36,7 @@ impl Secret {
 
     /// An independent secret for each label and public context.
     pub fn derive(&self, label: &str, context: &impl Serialize) -> Self {
-        Self(blake3::keyed_hash(&self.0, &wire::encode(&(label, context))).into())
+        Self::new(blake3::keyed_hash(&self.0, &wire::encode(&(label, context))).into())
     }
 
     /// The pseudorandom stream with this seed.
@@ -83,14 +83,14 @@ pub struct Rng(Secret);
 impl Rng {
     /// Randomness from the operating system: the only choice for real data.
     pub fn system() -> Self {
-        let mut state = Secret([0; 32]);
-        getrandom::fill(&mut state.0).expect("the operating system has a random number generator");
+        let mut state = Secret::new([0; 32]);
+        getrandom::fill(&mut state.0[..]).expect("the operating system has a random number generator");
         Self(state)
     }
 
     /// A repeatable stream, for simulations. Whoever guesses the seed learns every secret.
     pub fn insecure_from_seed(seed: u64) -> Self {
-        Self(Secret(hash("repeatable run", &seed)))
+        Self(Secret::new(hash("repeatable run", &seed)))
     }
 
     /// A fresh secret.
@@ -126,7 +126,7 @@ impl Identity {
 
     /// The identity with this secret key.
     pub fn from_secret(secret: &Secret) -> Self {
-        Self(signature::Ed25519KeyPair::from_seed_unchecked(&secret.0).expect("any 32 bytes are a key"))
+        Self(signature::Ed25519KeyPair::from_seed_unchecked(secret.expose()).expect("any 32 bytes are a key"))
     }
 
     /// The key to put in the roster.
@@ -160,7 +160,7 @@ pub struct ExchangePublic(#[serde(with = "serde_bytes")] pub [u8; 32]);
 impl ExchangeKey {
     /// The key with this secret.
     pub fn from_secret(secret: &Secret) -> Self {
-        let key = agreement::PrivateKey::from_private_key(&agreement::X25519, &secret.0);
+        let key = agreement::PrivateKey::from_private_key(&agreement::X25519, secret.expose());
         Self(key.expect("any 32 bytes are a key"))
     }
 
@@ -174,7 +174,7 @@ impl ExchangeKey {
     /// public keys.
     pub fn agree(&self, peer: &ExchangePublic, label: &str, context: &impl Serialize) -> Option<Secret> {
         let peer = agreement::UnparsedPublicKey::new(&agreement::X25519, &peer.0);
-        let extract = |point: &[u8]| Ok(Secret(blake3::hash(point).into()).derive(label, context));
+        let extract = |point: &[u8]| Ok(Secret::new(blake3::hash(point).into()).derive(label, context));
         agreement::agree(&self.0, peer, (), extract).ok()
     }
 }
@@ -183,7 +183,7 @@ impl ExchangePublic {
     /// Whether every agreement with this key would give zero.
     pub fn has_low_order(&self) -> bool {
         static PROBE: std::sync::LazyLock<ExchangeKey> =
-            std::sync::LazyLock::new(|| ExchangeKey::from_secret(&Secret([1; 32])));
+            std::sync::LazyLock::new(|| ExchangeKey::from_secret(&Secret::new([1; 32])));
         PROBE.agree(self, "low-order probe", &()).is_none()
     }
 }

@@ -17,6 +17,12 @@ pub struct Keystream {
     nonce: u64,
 }
 
+impl Drop for Keystream {
+    fn drop(&mut self) {
+        zeroize::Zeroize::zeroize(&mut self.nonce);
+    }
+}
+
 impl Keystream {
     /// Bytes in a block.
     pub const BLOCK: usize = 16;

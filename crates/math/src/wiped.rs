@@ -3,12 +3,12 @@
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A vector that is zeroed when dropped, at the speed of `memset`.
 ///
 /// Growing it past its capacity would leave a copy behind, so reserve first.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Wiped<T: Pod>(Vec<T>);
 
 impl<T: Pod> Wiped<T> {
@@ -20,6 +20,22 @@ impl<T: Pod> Wiped<T> {
     /// An empty vector with room for `capacity` items.
     pub fn with_capacity(capacity: usize) -> Self {
         Self(Vec::with_capacity(capacity))
+    }
+
+    /// The same items, where `more` can be added without leaving a copy.
+    pub fn with_room(self, more: usize) -> Self {
+        if self.capacity() - self.len() >= more {
+            return self;
+        }
+        let mut roomy = Self::with_capacity(self.len() + more);
+        roomy.extend_from_slice(&self);
+        roomy
+    }
+
+    /// Shortens it, and wipes what is cut off.
+    pub fn truncate(&mut self, len: usize) {
+        wipe(self.0.get_mut(len..).unwrap_or_default());
+        self.0.truncate(len);
     }
 
     /// Gives up the contents unwiped, once they are encrypted or have a new keeper.
@@ -63,6 +79,23 @@ impl<T: Pod> AsRef<[T]> for Wiped<T> {
 impl<T: Pod> std::fmt::Debug for Wiped<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "[{} secret items]", self.0.len())
+    }
+}
+
+/// As plain bytes, whose length does not depend on the secrets, as that of varints would.
+impl<T: Pod> Serialize for Wiped<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(bytemuck::cast_slice(&self.0))
+    }
+}
+
+impl<'de, T: Pod> Deserialize<'de> for Wiped<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = <&[u8]>::deserialize(deserializer)?;
+        if !bytes.len().is_multiple_of(size_of::<T>()) {
+            return Err(de::Error::invalid_length(bytes.len(), &"whole items"));
+        }
+        Ok(bytemuck::pod_collect_to_vec(bytes).into())
     }
 }
 

@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hushsum_math::Wiped;
 use hushsum_math::bits::BitRows;
-use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -19,22 +18,13 @@ use super::king::PhaseKing;
 use super::message::round::*;
 use super::message::{Confirm, Forward, Kind, body};
 use super::rounds::{Heard, Rounds};
+use super::total::Total;
 use super::{Context, Failure};
 use crate::crypto::{Digest, Secret, hash};
 use crate::{Identity, Time, wire};
 
 /// Messages to the members of my committee, by seat.
 pub(super) type Said = Vec<(usize, Kind, Wiped<u8>)>;
-
-/// What `m - t` members confirmed.
-pub(super) struct Agreed {
-    /// The dealers that stop counting.
-    pub excluded: Vec<usize>,
-    /// The hash of the proofs of the others.
-    pub proofs: Digest,
-    /// Every dealing that counts, if I have checked each of them myself.
-    pub dealings: Option<Vec<Checked>>,
-}
 
 #[derive(Debug, Serialize, Deserialize)]
 enum Stage {
@@ -58,6 +48,8 @@ pub(super) struct Agreement {
     secret: Secret,
     /// An entry for each dealer that is not yet excluded, with its dealing if that checked.
     held: BTreeMap<usize, Option<Checked>>,
+    /// The total of the dealings that checked at once, with the seats of the others.
+    checked_at_once: Option<(Total, Vec<usize>)>,
     /// Whether `m - t` members hold the proofs that I hold, and whether all do.
     settled: bool,
     unanimous: bool,
@@ -75,6 +67,7 @@ impl Agreement {
         rounds: Rounds,
         excluded: &BTreeSet<usize>,
         (bits, secret): (BitRows, Secret),
+        spent: Vec<Wiped<u8>>,
     ) -> (Self, Said) {
         let held = (0..context.code.members)
             .filter(|dealer| !excluded.contains(dealer))
@@ -89,20 +82,24 @@ impl Agreement {
             bits,
             secret,
             held,
+            checked_at_once: None,
             settled,
             unanimous,
             has_confirmed,
             confirmers,
             confirms,
         };
-        let dealing =
-            if excluded.contains(&seat) { silence(context) } else { agreement.deal(context, identity) };
+        let dealing = if excluded.contains(&seat) {
+            silence(context)
+        } else {
+            agreement.deal(context, identity, spent)
+        };
         let said = agreement.address(Kind::Round(DEAL), dealing);
         (agreement, said)
     }
 
-    fn deal(&self, context: &Context, identity: &Identity) -> Vec<Wiped<u8>> {
-        Shared::new(context, self.seat, &self.bits, &self.secret).prove().sign(identity)
+    fn deal(&self, context: &Context, identity: &Identity, spent: Vec<Wiped<u8>>) -> Vec<Wiped<u8>> {
+        Shared::reusing(context, self.seat, &self.bits, &self.secret, spent).prove().sign(identity)
     }
 
     fn address(&self, kind: Kind, bodies: Vec<Wiped<u8>>) -> Said {
@@ -178,12 +175,7 @@ impl Agreement {
         let everyone = heard.len();
         match round {
             DEAL => {
-                let checker = Checker::new(context, self.seat);
-                let dealt: Vec<_> =
-                    heard.into_iter().filter(|(dealer, _)| self.held.contains_key(dealer)).collect();
-                let checked =
-                    dealt.into_par_iter().map(|(dealer, message)| (dealer, checker.check(dealer, message)));
-                self.held.par_extend(checked);
+                self.check(context, heard);
                 (to_all(context, &self.proofs(context, &[])), None)
             }
             REPORT => {
@@ -210,6 +202,17 @@ impl Agreement {
         }
     }
 
+    fn check(&mut self, context: &Context, mut heard: Heard) {
+        let checker = Checker::new(context, self.seat);
+        let dealt =
+            self.held.iter_mut().filter_map(|(&dealer, held)| Some((dealer, heard.remove(&dealer)?, held)));
+        let total = Total::of(context, dealt.collect(), |total, (dealer, message, held)| {
+            *held = checker.check_and(dealer, message, |column| total.add(context, dealer, column));
+        });
+        let lacking = self.held.iter().filter(|(_, held)| held.is_none()).map(|(&dealer, _)| dealer);
+        self.checked_at_once = Some((total, lacking.collect()));
+    }
+
     fn close_disputing(
         &mut self,
         context: &Context,
@@ -224,13 +227,15 @@ impl Agreement {
                 to_each((0..members).map(|dealer| dispute.ask(context, dealer).unwrap_or_default()))
             }
             (ASK, _) if self.held.contains_key(&self.seat) => {
-                let deal = || self.deal(context, identity);
+                let deal = || self.deal(context, identity, Vec::new());
                 to_each(dispute::answer(context, self.seat, decode_all(heard), deal, &self.secret, identity))
             }
             (ANSWER, Stage::Disputing(dispute)) => to_each(dispute.forward(context, decode_all(heard))),
             (ANSWER, _) => to_all(context, &Forward { answers: Vec::new(), vouched: vec![true; members] }),
             (FORWARD, Stage::Disputing(dispute)) => {
-                dispute.hear_answers(context, decode_all(heard), &mut self.held, self.settled);
+                let rebuilt = dispute.hear_answers(context, decode_all(heard), self.settled);
+                self.checked_at_once.take_if(|_| !rebuilt.is_empty());
+                self.held.extend(rebuilt.into_iter().map(|dealing| (dealing.signed.dealer, Some(dealing))));
                 to_all(context, &dispute.evidence(context))
             }
             (CONVICT, stage) => {
@@ -248,16 +253,27 @@ impl Agreement {
     }
 
     /// The hash of the proofs of all dealers but the `excluded`, if I hold a column from each.
-    fn proofs(&self, context: &Context, excluded: &[usize]) -> Option<Digest> {
+    pub fn proofs(&self, context: &Context, excluded: &[usize]) -> Option<Digest> {
         let counted = self.held.iter().filter(|(dealer, _)| excluded.binary_search(dealer).is_err());
         let digests: Vec<Digest> =
             counted.map(|(_, dealing)| Some(dealing.as_ref()?.signed.digest)).collect::<Option<_>>()?;
         Some(hash("proofs", &(context.digest, serde_bytes::Bytes::new(digests.as_flattened()))))
     }
 
-    /// All dealings and the hash of their proofs, if each of them checked.
-    pub fn all_dealings(&self, context: &Context) -> Option<(Digest, Vec<&Checked>)> {
-        Some((self.proofs(context, &[])?, self.held.values().flatten().collect()))
+    /// The total of the dealings that count, if I have checked each of them myself. A sum that lacks a
+    /// dealer, or has another proof's column, must never leave this party.
+    pub fn total(&mut self, context: &Context, Confirm { excluded, proofs }: &Confirm) -> Option<Total> {
+        if self.proofs(context, excluded) != Some(*proofs) {
+            return None;
+        }
+        if let Some((total, _)) = self.checked_at_once.take().filter(|(_, lacking)| lacking == excluded) {
+            return Some(total);
+        }
+        let counted =
+            self.held.values().flatten().filter(|held| excluded.binary_search(&held.signed.dealer).is_err());
+        Some(Total::of(context, counted.collect(), |total, dealing| {
+            dealing.read(context, |column| total.add(context, dealing.signed.dealer, column))
+        }))
     }
 
     /// Whether everyone reported my proofs. No honest member can then come to hold others.
@@ -265,9 +281,9 @@ impl Agreement {
         self.unanimous
     }
 
-    /// Frees the columns. The rounds that follow a unanimous report need only the proofs' digests.
-    pub fn forget_columns(&mut self) {
-        self.held.values_mut().flatten().for_each(Checked::forget_column);
+    /// Gives up the columns. The rounds that follow a unanimous report need only the proofs' digests.
+    pub fn spend_columns(&mut self) -> Vec<Wiped<u8>> {
+        self.held.values_mut().flatten().filter_map(Checked::spend).collect()
     }
 
     fn own_confirm(&self, context: &Context, counted: &[bool]) -> Option<Confirm> {
@@ -287,16 +303,8 @@ impl Agreement {
     }
 
     /// The outcome, once `m - t` members confirm it and I have had my say.
-    pub fn agreed(&mut self, context: &Context) -> Option<Agreed> {
-        let quorum = context.code.members - context.code.faulty;
-        let Confirm { excluded, proofs } = self.confirmed_by(quorum).filter(|_| self.has_confirmed)?;
-        // A sum that lacks a dealer, or has another proof's column, must never leave this party.
-        let complete = self.proofs(context, &excluded) == Some(proofs);
-        let counted = std::mem::take(&mut self.held)
-            .into_iter()
-            .filter(|(dealer, _)| excluded.binary_search(dealer).is_err());
-        let dealings = complete.then(|| counted.filter_map(|(_, dealing)| dealing).collect());
-        Some(Agreed { excluded, proofs, dealings })
+    pub fn agreed(&self, context: &Context) -> Option<Confirm> {
+        self.confirmed_by(context.code.members - context.code.faulty).filter(|_| self.has_confirmed)
     }
 }
 

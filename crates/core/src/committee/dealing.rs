@@ -5,14 +5,15 @@
 
 use hushsum_math::bits::BitRows;
 use hushsum_math::proof::{Shape, Verifier, Witness};
-use hushsum_math::{Ext, F, Keystream, Wiped, vector};
+use hushsum_math::{Ext, F, Keystream, Wiped, vector, wipe};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Context;
+use super::cost::FRAME;
 use super::merkle::{self, MerkleTree};
+use crate::Identity;
 use crate::crypto::{Digest, Secret, Signature};
-use crate::{Identity, wire};
 
 const SALT: usize = 32;
 
@@ -50,11 +51,25 @@ pub struct Shared<'a> {
 impl<'a> Shared<'a> {
     /// Shares the bits. The same secret gives the same dealing again, so a dealer keeps only that.
     pub fn new(context: &'a Context, dealer: usize, bits: &'a BitRows, secret: &Secret) -> Self {
+        Self::reusing(context, dealer, bits, secret, Vec::new())
+    }
+
+    /// As [`new`](Self::new), over the `spent` columns of the last pass. Fresh memory would cost as much as the encoding.
+    pub(super) fn reusing(
+        context: &'a Context,
+        dealer: usize,
+        bits: &'a BitRows,
+        secret: &Secret,
+        mut spent: Vec<Wiped<u8>>,
+    ) -> Self {
         let (code, secret) = (&context.code, secret.derive("dealing", &context.digest));
-        let mut seeds = Vec::new();
+        let mut seeds = Vec::with_capacity(code.faulty);
         let message = |member: usize| {
             let salt = secret.derive("salt", &member);
-            let mut message = Wiped::with_capacity(context.dealing_len(dealer, member) + wire::SPARE);
+            let room = context.dealing_len(dealer, member) + FRAME;
+            let reused = spent.pop_if(|buffer| !code.is_seeded(dealer, member) && buffer.capacity() >= room);
+            let mut message = reused.unwrap_or_else(|| Wiped::with_capacity(room));
+            wipe(&mut message);
             message.resize(context.column_bytes(dealer, member), 0);
             message.extend(salt.expose());
             seeds.extend(code.is_seeded(dealer, member).then(|| (member, salt.keystream())));
@@ -155,8 +170,13 @@ pub struct Checked {
 }
 
 impl Checked {
-    pub(super) fn forget_column(&mut self) {
-        self.salted = Wiped::default();
+    pub(super) fn read<R>(&self, context: &Context, read: impl FnOnce(&[F]) -> R) -> R {
+        with_column(context, &self.salted, read)
+    }
+
+    /// Takes the buffer of a column that came in full. Only the proof's digest stays.
+    pub(super) fn spend(&mut self) -> Option<Wiped<u8>> {
+        Some(std::mem::take(&mut self.salted)).filter(|salted| salted.len() > SALT)
     }
 }
 
@@ -174,7 +194,17 @@ impl<'a> Checker<'a> {
     }
 
     /// Checks a dealer's message.
-    pub fn check(&self, dealer: usize, mut message: Wiped<u8>) -> Option<Checked> {
+    pub fn check(&self, dealer: usize, message: Wiped<u8>) -> Option<Checked> {
+        self.check_and(dealer, message, |_| {})
+    }
+
+    /// As [`check`](Self::check), and shows a good column to `accept` while it is in the cache.
+    pub(super) fn check_and(
+        &self,
+        dealer: usize,
+        mut message: Wiped<u8>,
+        accept: impl FnOnce(&[F]),
+    ) -> Option<Checked> {
         let Self { context, member, .. } = *self;
         if message.len() != context.dealing_len(dealer, member) {
             return None;
@@ -187,8 +217,9 @@ impl<'a> Checker<'a> {
             context.commitment(dealer, &merkle::root(merkle::leaf(salted), member, path.as_chunks().0));
         F::slice(&salted[..salted.len() - SALT])?;
         let elements = bytemuck::cast_slice(F::slice(proof)?);
-        with_column(context, salted, |column| self.verifier.accepts(&commitment, column, elements))
-            .then_some(())?;
+        with_column(context, salted, |column| {
+            self.verifier.accepts(&commitment, column, elements).then(|| accept(column))
+        })?;
 
         let digest = blake3::keyed_hash(&commitment, proof).into();
         let (signed, len) =
@@ -196,33 +227,6 @@ impl<'a> Checker<'a> {
         message.truncate(len);
         Some(Checked { signed, salted: message })
     }
-}
-
-/// My shares of the sum of the bit rows, and of each member's random rows.
-pub(super) fn add(context: &Context, dealings: Vec<&Checked>) -> (Wiped<F>, Vec<Wiped<F>>) {
-    let Shape { bit_rows, random_rows } = context.shape;
-    let mut random = vec![Wiped::default(); context.code.members];
-    let mut places: Vec<Option<&mut Wiped<F>>> = random.iter_mut().map(Some).collect();
-    let dealings: Vec<_> =
-        dealings.into_iter().map(|dealing| (places[dealing.signed.dealer].take(), dealing)).collect();
-    // Each thread has a sum of its own, so there should be no more of them than threads.
-    let least = (dealings.len() / rayon::current_num_threads()).max((1 << 16) / context.shape.column_len());
-    let sums = dealings.into_par_iter().with_min_len(least).fold(
-        || Wiped::zeros(bit_rows),
-        |mut sums, (random, dealing)| {
-            with_column(context, &dealing.salted, |column| {
-                vector::add(&mut sums, column);
-                *random.expect("one dealing from each dealer") =
-                    column[bit_rows..][..random_rows].to_vec().into();
-            });
-            sums
-        },
-    );
-    let sums = sums.reduce_with(|mut sums, more| {
-        vector::add(&mut sums, &more);
-        sums
-    });
-    (sums.expect("some dealer counts"), random)
 }
 
 fn with_column<R>(context: &Context, salted: &[u8], read: impl FnOnce(&[F]) -> R) -> R {

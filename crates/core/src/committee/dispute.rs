@@ -134,9 +134,8 @@ impl Dispute {
         &mut self,
         context: &Context,
         heard: Vec<(usize, Forward)>,
-        held: &mut BTreeMap<usize, Option<Checked>>,
         settled: bool,
-    ) {
+    ) -> Vec<Checked> {
         let mut pieces: BTreeMap<usize, Vec<Answer>> = BTreeMap::new();
         for (asker, Forward { answers, vouched }) in heard {
             self.cases
@@ -156,6 +155,7 @@ impl Dispute {
                 }
             }
         }
+        let mut rebuilt = Vec::new();
         for (dealer, answers) in
             pieces.into_iter().filter(|(_, answers)| answers.len() == context.code.dimension())
         {
@@ -164,11 +164,12 @@ impl Dispute {
             match rebuild(context, &ExchangeKey::from_secret(&key), &answers) {
                 Some(dealing) => {
                     case.note(dealing.signed);
-                    held.insert(dealer, Some(dealing));
+                    rebuilt.push(dealing);
                 }
                 None => _ = case.evidence.get_or_insert(Evidence::BadAnswers { key, answers }),
             }
         }
+        rebuilt
     }
 
     /// Round 8: my evidence. More than `t` dealers cannot be guilty.

@@ -258,8 +258,16 @@ impl Member {
                 self.outbox.extend(others.map(|&peer| Envelope { peer, bytes: bytes.clone() }));
             }
         }
-        self.state.phase = Phase::Ended;
+        self.end();
         self.error = Some(error);
+    }
+
+    /// Wipes the secrets now, since a caller may keep an ended member.
+    fn end(&mut self) {
+        (self.state.phase, self.input) = (Phase::Ended, None);
+        self.state.seats.clear();
+        self.state.early.clear();
+        self.state.search = Search::default();
     }
 }
 
@@ -295,8 +303,9 @@ impl Machine for Member {
         match self.state.phase {
             _ if !self.outbox.is_empty() => None,
             Phase::Finished => {
-                self.state.phase = Phase::Ended;
-                Some(Ok(self.result()))
+                let result = self.result();
+                self.end();
+                Some(Ok(result))
             }
             _ => self.error.take().map(Err),
         }

@@ -80,10 +80,8 @@ impl Header {
     pub const LEN: usize = 12;
 
     /// The message with this header and body.
-    pub fn attach(self, mut body: Wiped<u8>) -> Vec<u8> {
-        if body.capacity() < body.len() + Self::LEN + crate::channel::OVERHEAD {
-            body = self::body(&body);
-        }
+    pub fn attach(self, body: Wiped<u8>) -> Vec<u8> {
+        let mut body = body.with_room(Self::LEN + crate::channel::OVERHEAD);
         body.extend_from_slice(bytemuck::bytes_of(&[self.committee as u32, self.pass, self.kind.code()]));
         body.release()
     }

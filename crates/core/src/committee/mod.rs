@@ -30,6 +30,7 @@ mod search;
 mod seat;
 mod sizing;
 mod tally;
+mod total;
 mod tree;
 
 use serde::{Deserialize, Serialize};

@@ -129,7 +129,7 @@ pub(super) fn split<'a>(pieces: &[Piece], mut words: &'a mut [u64]) -> Vec<(Piec
 }
 
 /// A party's place in the search of the current segment, and its result so far.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Search {
     /// The planes of my keys, highest first. Each is replaced by that of the result once it is decided.
     planes: Wiped<u64>,

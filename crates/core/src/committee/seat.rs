@@ -10,9 +10,9 @@ use hushsum_math::bits::BitRows;
 use hushsum_math::{Code, Decoder, F, Wiped};
 use serde::{Deserialize, Serialize};
 
-use super::agreement::{Agreed, Agreement, Said};
+use super::agreement::{Agreement, Said};
 use super::children::{Children, Liars, hand_up};
-use super::message::{Claim, Header, Kind, body, round};
+use super::message::{Claim, Confirm, Header, Kind, body, round};
 use super::opening::{Openings, opening};
 use super::rounds::{Pace, Rounds};
 use super::{Context, Failure, Job, Pass, Place, Tally};
@@ -88,7 +88,7 @@ impl Running {
         turn: &mut Turn,
         context: &Context,
         place: Place,
-    ) -> Result<Option<Agreed>, Failure> {
+    ) -> Result<Option<Confirm>, Failure> {
         let agreed = self.agreement.agreed(context);
         if agreed.is_none()
             && let Some(said) = self.agreement.advance(context, turn.identity, turn.now)?
@@ -113,6 +113,9 @@ pub(super) struct Seat {
     running: Option<Running>,
     /// The last pass's agreement, if I left that pass before it ended.
     trailing: Option<Running>,
+    /// The last pass's columns, for my next dealing to overwrite.
+    #[serde(skip)]
+    spent: Vec<Wiped<u8>>,
     counts: Counts,
     openings: Openings,
     /// The shares of the counts at the root, and of the verdict below it.
@@ -123,7 +126,7 @@ pub(super) struct Seat {
 
 impl Seat {
     pub fn new(place: Place) -> Self {
-        let (given_up, excluded, liars, fresh, running, trailing) = Default::default();
+        let (given_up, excluded, liars, fresh, running, trailing, spent) = Default::default();
         let (counts, openings, decoder, decoded, verdict) = Default::default();
         Self {
             place,
@@ -134,6 +137,7 @@ impl Seat {
             rounds_played: 0,
             running,
             trailing,
+            spent,
             counts,
             openings,
             decoder,
@@ -154,7 +158,7 @@ impl Seat {
         self.openings.right = (committee.level > 0).then_some(turn.history);
         self.trailing = self.running.take();
         if let Some(Running { agreement, .. }) = &mut self.trailing {
-            agreement.forget_columns();
+            self.spent = agreement.spend_columns();
             self.given_up.extend(&agreement.rounds.given_up);
         }
         if let Some(context) = self.context(turn) {
@@ -169,6 +173,7 @@ impl Seat {
                 rounds,
                 &self.excluded,
                 (bits, secret),
+                std::mem::take(&mut self.spent),
             );
             self.running = Some(Running { agreement, pass: turn.pass, history: turn.history });
             turn.say(self.place.committee, said);
@@ -254,7 +259,7 @@ impl Seat {
         let Some(agreed) = trailing.advance(turn, &context, self.place)? else { return Ok(()) };
         let ended = self.trailing.take().expect("just used");
         self.running.iter_mut().for_each(|running| running.agreement.rounds.restart(turn.now));
-        self.end(turn.job, ended, &agreed)
+        self.end(turn.job, &ended, &agreed)
     }
 
     fn advance_running(&mut self, turn: &mut Turn, context: &Context) -> Result<(), Failure> {
@@ -262,9 +267,13 @@ impl Seat {
         let rounds = &running.agreement.rounds;
         let may_play = self.trailing.is_none() || rounds.round == round::DEAL && rounds.is_complete();
         if may_play && let Some(agreed) = running.advance(turn, context, self.place)? {
-            let ended = self.running.take().expect("just used");
-            self.end(turn.job, ended, &agreed)?;
-            self.add(turn, context, agreed);
+            let mut ended = self.running.take().expect("just used");
+            self.end(turn.job, &ended, &agreed)?;
+            self.add(turn, context, &mut ended.agreement, &agreed);
+            // In a tree the next dealing is far off.
+            if turn.job.plan().tree().levels.len() == 1 {
+                self.spent = ended.agreement.spend_columns();
+            }
         } else if turn.may_overlap() {
             self.open_early(turn, context);
         }
@@ -273,12 +282,13 @@ impl Seat {
 
     /// Opens the sum of *all* dealings, the only one that this pass can have.
     fn open_early(&mut self, turn: &mut Turn, context: &Context) {
-        let Some(Running { agreement, .. }) = &self.running else { return };
+        let Some(Running { agreement, .. }) = &mut self.running else { return };
         let is_unanimous = agreement.is_unanimous();
         if self.openings.mine.is_none()
-            && let Some((proofs, dealings)) = agreement.all_dealings(context)
+            && let Some(proofs) = agreement.proofs(context, &[])
+            && let Some(total) = agreement.total(context, &Confirm { excluded: Vec::new(), proofs })
         {
-            let rows = turn.tally.compress(&super::dealing::add(context, dealings).0);
+            let rows = turn.tally.compress(&total.bits);
             self.open(turn, &rows, proofs);
             self.counts = Counts::Done(self.excluded.len());
         }
@@ -286,9 +296,9 @@ impl Seat {
     }
 
     /// Leaves out the dealers that an agreement names, or fails if the plan does not allow that.
-    fn end(&mut self, job: &Job, ended: Running, Agreed { excluded, .. }: &Agreed) -> Result<(), Failure> {
+    fn end(&mut self, job: &Job, ended: &Running, Confirm { excluded, .. }: &Confirm) -> Result<(), Failure> {
         let (committee, tolerated) = (job.committee(self.place.committee), job.plan().tree().tolerated);
-        self.given_up.extend(ended.agreement.rounds.given_up);
+        self.given_up.extend(&ended.agreement.rounds.given_up);
         self.rounds_played += ended.agreement.rounds.round as usize;
         self.excluded.extend(excluded);
         if self.excluded.len() > tolerated {
@@ -305,18 +315,18 @@ impl Seat {
     }
 
     /// Adds up the dealings that count, unless I have opened their sum already.
-    fn add(&mut self, turn: &Turn, context: &Context, Agreed { proofs, dealings, .. }: Agreed) {
-        self.openings.right = Some(proofs);
-        if self.openings.mine == Some(proofs) {
+    fn add(&mut self, turn: &Turn, context: &Context, agreement: &mut Agreement, agreed: &Confirm) {
+        self.openings.right = Some(agreed.proofs);
+        if self.openings.mine == self.openings.right {
             return;
         }
-        let (sums, random) =
-            dealings.map(|dealings| super::dealing::add(context, dealings.iter().collect())).unzip();
-        self.fresh = random.map(|random| context.code.extract(&random, context.shape.random_rows));
+        let total = agreement.total(context, agreed);
+        self.fresh = total.as_ref().map(|total| total.fresh_rows(context));
         if turn.job.committee(self.place.committee).level == 0 {
             let excluded = self.excluded.len();
-            self.counts = sums
-                .map_or(Counts::Done(excluded), |sums| Counts::Ready(turn.tally.compress(&sums), excluded));
+            self.counts = total.map_or(Counts::Done(excluded), |total| {
+                Counts::Ready(turn.tally.compress(&total.bits), excluded)
+            });
         }
     }
 
@@ -341,7 +351,6 @@ impl Seat {
                 let code = turn.job.code(parent);
                 let left = fresh.len() - code.faulty * turn.tally.blocks();
                 let bodies = hand_up(&code, &rows, &fresh[left..], Claim { excluded, history: turn.history });
-                hushsum_math::wipe(&mut fresh[left..]);
                 fresh.truncate(left);
                 turn.say(
                     parent,

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use bytemuck::Pod;
 use hushsum_math::{F, Wiped, bits, pack, vector};
 
 use super::Keys;
@@ -114,10 +115,10 @@ impl Tally {
     }
 
     /// Each coordinate's count, or sum of keys, from the opened secrets, slot by slot.
-    fn totals<T: Copy + Default>(&self, opened: &[F], add: impl Fn(T, u32, usize) -> T) -> Vec<T> {
+    fn totals<T: Pod>(&self, opened: &[F], add: impl Fn(T, u32, usize) -> T) -> Wiped<T> {
         let (rows, per_slot) = (self.rows(), self.plane_rows());
         let opened = self.handed_up(opened, self.levels - 1);
-        let mut totals = vec![T::default(); self.slots * per_slot];
+        let mut totals = Wiped::zeros(self.slots * per_slot);
         let slots = totals.chunks_mut(per_slot).zip(opened.chunks(rows));
         hushsum_math::simd::vectorized(
             #[inline(always)]
@@ -153,7 +154,7 @@ impl Tally {
     pub fn decide(&self, opened: &[F], excluded: usize) -> Verdict {
         let words = if self.mean {
             let mask = u64::MAX >> (64 - self.verdict_bits());
-            self.totals(opened, |sum: u64, limb, shift| (sum + (u64::from(limb) << shift)) & mask)
+            self.totals(opened, |sum: u64, limb, shift| (sum + (u64::from(limb) << shift)) & mask).release()
         } else {
             let mask = (1 << self.count_bits()) - 1;
             bits::below(

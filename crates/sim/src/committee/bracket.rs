@@ -1,67 +1,110 @@
 //! What a committee rule promises, computed in float64 with none of the protocol's code.
 
 use hushsum::committee::{Keys, Plan};
-use hushsum::{Tensor, Update};
+use hushsum::{DType, Tensor, Update};
+use hushsum_math::simd::vectorized;
 use rayon::prelude::*;
 
 /// The farthest that `result` lies outside its bracket, in any coordinate. With all parties `honest` the
 /// bracket is one value, the true one, so this includes what a short search or a grid leaves unresolved.
 pub fn distance(plan: &Plan, honest: &[&Update], base: Option<&Update>, result: &Update) -> f64 {
-    let block = ((1 << 18) / honest.len()).clamp(1, 1000);
-    let blocks = result
-        .tensors()
-        .iter()
-        .enumerate()
-        .flat_map(|(index, tensor)| (0..tensor.len()).step_by(block).map(move |start| (index, start)));
-    let distance = |(index, start): (usize, usize)| {
+    let len = ((1 << 16) / honest.len()).clamp(16, 1000);
+    let tensors = result.tensors().iter().enumerate();
+    let starts =
+        tensors.flat_map(|(index, tensor)| (0..tensor.len()).step_by(len).map(move |at| (index, at)));
+    let farthest = |so_far: f64, (index, start): (usize, usize)| {
         let tensor = &result.tensors()[index];
-        let len = block.min(tensor.len() - start);
+        let zeros = || vec![0.0; len.min(tensor.len() - start)];
         let read = |update: &Update| {
-            let mut values = vec![0.0; len];
+            let mut values = zeros();
             update.tensors()[index].read_floats(start, &mut values);
             values
         };
-        let (inputs, bases): (Vec<Vec<f64>>, _) =
-            (honest.iter().copied().map(read).collect(), base.map(read));
-        let mut column = Vec::new();
-        let bounds = (0..len).flat_map(|at| {
-            column.clear();
-            column.extend(inputs.iter().map(|values| values[at]));
-            bracket(
-                plan,
-                plan.keys().is_exact(tensor.dtype()),
-                &mut column,
-                bases.as_ref().map_or(0.0, |bases| bases[at]),
-            )
-        });
-        let bounds: Vec<f64> = bounds.collect();
-        let bounds = Tensor::from_floats(tensor.dtype(), &[2 * len], &bounds)
-            .map_or(bounds, |rounded| rounded.to_floats());
-        read(result)
-            .iter()
-            .zip(bounds.chunks(2))
-            .fold(0.0, |worst: f64, (value, bounds)| worst.max(bounds[0] - value).max(value - bounds[1]))
+        let block = Block {
+            dtype: tensor.dtype(),
+            inputs: honest.iter().copied().map(read).collect(),
+            base: base.map_or_else(zeros, read),
+            result: read(result),
+        };
+        match plan.keys() {
+            Keys::Mean(grid) => block.beyond_the_mean(plan, grid.range).max(so_far),
+            _ => block.beyond_the_ranks(plan, so_far),
+        }
     };
-    blocks.collect::<Vec<_>>().into_par_iter().map(distance).reduce(|| 0.0, f64::max)
+    starts.collect::<Vec<_>>().into_par_iter().fold(|| 0.0, farthest).reduce(|| 0.0, f64::max)
 }
 
-fn bracket(plan: &Plan, is_exact: bool, honest: &mut [f64], base: f64) -> [f64; 2] {
-    let faulty = plan.parties() - honest.len();
-    if let Keys::Mean(grid) = plan.keys() {
-        let sum: f64 = honest
-            .iter()
-            .map(|value| if *value == base { 0.0 } else { (value - base).clamp(-grid.range, grid.range) })
-            .sum();
-        return [-1.0, 1.0]
-            .map(|side| base + (sum + side * faulty as f64 * grid.range) / plan.parties() as f64);
+/// Some coordinates of one tensor.
+struct Block {
+    dtype: DType,
+    inputs: Vec<Vec<f64>>,
+    base: Vec<f64>,
+    result: Vec<f64>,
+}
+
+impl Block {
+    fn beyond_the_mean(&self, plan: &Plan, range: f64) -> f64 {
+        let mut sums = vec![0.0; self.base.len()];
+        for values in &self.inputs {
+            for ((sum, value), base) in sums.iter_mut().zip(values).zip(&self.base) {
+                *sum += if value == base { 0.0 } else { (value - base).max(-range).min(range) };
+            }
+        }
+        let slack = (plan.parties() - self.inputs.len()) as f64 * range;
+        let [low, high] = [-slack, slack]
+            .map(|slack| self.rounded(|at| self.base[at] + (sums[at] + slack) / plan.parties() as f64));
+        let bounds = self.result.iter().zip(low).zip(high);
+        bounds.fold(0.0, |worst: f64, ((value, low), high)| worst.max(low - value).max(value - high))
     }
-    let last = honest.len() - 1;
-    let (lower, &mut high, _) = honest.select_nth_unstable_by((plan.rank() - 1).min(last), f64::total_cmp);
-    let low = (plan.rank() - 1).saturating_sub(faulty);
-    let low = if low < lower.len() { *lower.select_nth_unstable_by(low, f64::total_cmp).1 } else { high };
-    [low, high].map(|value| match plan.keys() {
-        Keys::Sign => base + if value > base { 1.0 } else { -1.0 },
-        Keys::Linear(grid) if !is_exact => value.max(base - grid.range).min(base + grid.range),
-        _ => value,
-    })
+
+    /// The greater of `so_far` and this block's distance.
+    fn beyond_the_ranks(mut self, plan: &Plan, so_far: f64) -> f64 {
+        self.confine(plan.keys());
+        let honest = self.inputs.len();
+        let high = (plan.rank() - 1).min(honest - 1);
+        let low = (plan.rank() - 1).saturating_sub(plan.parties() - honest).min(high);
+
+        // Counting is far cheaper than sorting, and shows that most coordinates are no farther than others were.
+        let mut far = vec![[0u32; 2]; self.result.len()];
+        vectorized(
+            #[inline(always)]
+            || {
+                for values in &self.inputs {
+                    for (([above, below], value), result) in far.iter_mut().zip(values).zip(&self.result) {
+                        *above += u32::from(value - result > so_far);
+                        *below += u32::from(result - value > so_far);
+                    }
+                }
+            },
+        );
+        let is_farther = |&at: &usize| far[at][0] as usize >= honest - low || far[at][1] as usize > high;
+        (0..far.len()).filter(is_farther).fold(so_far, |worst, at| {
+            let mut column: Vec<f64> = self.inputs.iter().map(|values| values[at]).collect();
+            let [low, high] = [low, high].map(|rank| *column.select_nth_unstable_by(rank, f64::total_cmp).1);
+            worst.max(low - self.result[at]).max(self.result[at] - high)
+        })
+    }
+
+    /// Replaces each input by what the rule would give if all parties held it.
+    fn confine(&mut self, keys: Keys) {
+        let reach = match keys {
+            Keys::Sign => 1.0,
+            Keys::Linear(grid) if !keys.is_exact(self.dtype) => grid.range,
+            _ => return,
+        };
+        let [lows, highs] = [-reach, reach].map(|step| self.rounded(|at| self.base[at] + step));
+        for values in &mut self.inputs {
+            for (((value, &base), &low), &high) in values.iter_mut().zip(&self.base).zip(&lows).zip(&highs) {
+                let sign = if *value > base { high } else { low };
+                *value = if let Keys::Sign = keys { sign } else { value.max(low).min(high) };
+            }
+        }
+    }
+
+    /// A bound for each coordinate, as the dtype can hold it.
+    fn rounded(&self, bound: impl Fn(usize) -> f64) -> Vec<f64> {
+        let bounds: Vec<f64> = (0..self.base.len()).map(bound).collect();
+        Tensor::from_floats(self.dtype, &[bounds.len()], &bounds)
+            .map_or(bounds, |rounded| rounded.to_floats())
+    }
 }
