@@ -133,3 +133,33 @@ impl Seats {
         &self.elements[seat * self.width..][..self.width]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hushsum::Rng;
+    use hushsum_math::Domain;
+
+    use super::*;
+    use crate::bgw::cheat::Way;
+
+    /// The dealer takes every `f` from `x - y` and every `g` from zero, and then reveals, for all members
+    /// but the last, pairs with the two swapped. Each of those fits every pair that was dealt, yet the
+    /// last member's share is off their polynomial.
+    #[test]
+    fn a_member_whose_pair_was_revealed_does_not_consent() {
+        let room = Room { members: &[0, 1, 2, 3, 4], code: Code::new(&Domain::new(6), 5, 1, 1) };
+        let points = room.code.encode(&[F::ZERO, F::ONE], 1, 0..5);
+        let dealt = |at: F| [F::ZERO - at, F::ZERO, F::ONE - at, F::ZERO];
+        let swapped = |at: F| [F::ZERO, at, F::ZERO, at - F::ONE];
+        let values: Vec<Seats> = points.iter().map(|&at| evaluate(&room, &dealt(at), 1)).collect();
+        let shown = points[..4].iter().map(|&at| swapped(at)).chain([dealt(points[4])]);
+        let shown = Seats::new(&room, shown.flatten().collect::<Vec<_>>().into());
+
+        let pairs = (0..5).flat_map(|seat| (0..5).map(move |other| (seat, other)));
+        let clashes = pairs.filter(|&(seat, other)| !cross(values[seat].of(other), values[other].of(seat)));
+        let complaints =
+            clashes.map(|(seat, other)| ((seat, other), values[seat].of(other).into())).collect();
+        let mut net = Net::new(&[Way::Honest; 6], Rng::insecure_from_seed(1));
+        assert!(settle(&mut net, 5, &shown, &room, &values, &complaints).is_none());
+    }
+}
