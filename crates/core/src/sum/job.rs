@@ -60,6 +60,11 @@ impl Job {
         &self.session
     }
 
+    /// The hash of the session and the plan.
+    pub fn digest(&self) -> &Digest {
+        &self.digest
+    }
+
     /// The server's number in an [`Envelope`].
     pub fn server(&self) -> usize {
         self.plan.parties

@@ -15,8 +15,7 @@ use hushsum::{AggregationError, Error, Identity, InputError, MemoryLedger, Rng, 
 use rayon::prelude::*;
 
 pub use cheat::{Cheat, Cheater, extreme};
-use puppet::Puppet;
-pub use puppet::{Letter, Scene, Script};
+pub use puppet::{Letter, Puppet, Scene, Script};
 pub use sampled::Sample;
 
 use crate::network::{Network, Usage, instant};
@@ -62,10 +61,7 @@ pub fn join<'a>(
         move || Ok::<_, Error>(Party::new(job, identity, update, &MemoryLedger::default(), rng)?)
     };
     let Some(script) = script else { return network.add(group, start) };
-    let (passes, held, now) = Default::default();
-    network.add(group, move || {
-        Ok(start()?.wrap(|member| Puppet { member, script, job, identity, me, passes, held, now }))
-    });
+    network.add(group, move || Ok(start()?.wrap(|member| Puppet::new(member, job, identity, script))));
 }
 
 /// The parties that cheat: those named, or as many of the first as the plan tolerates.

@@ -16,6 +16,8 @@ use serde::Serialize;
 pub struct Letter {
     /// The receiver's seat.
     pub seat: usize,
+    /// What it claims to be.
+    pub kind: Kind,
     /// What the honest member would say.
     pub body: Wiped<u8>,
     /// How long to hold it back.
@@ -43,7 +45,8 @@ pub struct Scene<'a> {
     pub committee: usize,
     /// What they are.
     pub kind: Kind,
-    history: Digest,
+    /// The hash of the verdicts before that pass.
+    pub history: Digest,
 }
 
 impl Scene<'_> {
@@ -78,16 +81,26 @@ impl<F: FnMut(&Scene, &mut Vec<Letter>) + Send> Script for F {
     }
 }
 
-pub(super) struct Puppet<'a> {
-    pub member: Member,
-    pub script: Box<dyn Script + 'a>,
-    pub job: Arc<Job>,
-    pub identity: Arc<Identity>,
-    pub me: usize,
+/// A member behind a [`Script`].
+pub struct Puppet<'a> {
+    member: Member,
+    script: Box<dyn Script + 'a>,
+    job: Arc<Job>,
+    identity: Arc<Identity>,
+    me: usize,
     /// The passes that the member has begun.
-    pub passes: Vec<(Pass, Digest)>,
-    pub held: BTreeMap<Time, Vec<Envelope>>,
-    pub now: Time,
+    passes: Vec<(Pass, Digest)>,
+    held: BTreeMap<Time, Vec<Envelope>>,
+    now: Time,
+}
+
+impl<'a> Puppet<'a> {
+    /// Wraps a member that has not started, and that was made with this job and identity.
+    pub fn new(member: Member, job: Arc<Job>, identity: Arc<Identity>, script: Box<dyn Script + 'a>) -> Self {
+        let me = job.session().roster.position(&identity.public()).expect("the identity is in the roster");
+        let (passes, held, now) = Default::default();
+        Self { member, script, job, identity, me, passes, held, now }
+    }
 }
 
 impl Machine for Puppet<'_> {
@@ -108,8 +121,8 @@ impl Machine for Puppet<'_> {
         for Envelope { peer, bytes } in self.member.send() {
             let (header, body) = Header::detach(bytes).expect("an honest member's message");
             let place = self.job.tree().places(peer).find(|place| place.committee == header.committee);
-            let letter =
-                Letter { seat: place.expect("addressed to a member").seat, body, delay: Duration::ZERO };
+            let seat = place.expect("addressed to a member").seat;
+            let letter = Letter { seat, kind: header.kind, body, delay: Duration::ZERO };
             match batches.last_mut() {
                 Some((last, letters)) if *last == header => letters.push(letter),
                 _ => batches.push((header, vec![letter])),
@@ -127,10 +140,10 @@ impl Machine for Puppet<'_> {
                 history,
             };
             self.script.speak(&scene, &mut letters);
-            for Letter { seat, body, delay } in letters {
+            for Letter { seat, kind, body, delay } in letters {
                 let envelope = Envelope {
                     peer: self.job.committee(committee).members[seat],
-                    bytes: header.attach(body),
+                    bytes: Header { kind, ..header }.attach(body),
                 };
                 self.held.entry(now + delay).or_default().push(envelope);
             }

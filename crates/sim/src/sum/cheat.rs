@@ -126,7 +126,7 @@ impl Conduct {
 
     pub fn says(&self, Envelope { peer, mut bytes }: Envelope) -> Option<Envelope> {
         match self {
-            Self::Client(cheat) => bytes = as_client(*cheat, &bytes)?,
+            Self::Client(cheat) => bytes = cheat.rewrite(&bytes)?,
             Self::TwoFaced { victims, parties } if peer % 2 == 0 => {
                 if let (header, ToClient::Survivors { list, macs }) = wire::decode::<(Header, _)>(&bytes)? {
                     let list = Members::decode(list, *parties)?;
@@ -141,38 +141,42 @@ impl Conduct {
     }
 }
 
-fn as_client(cheat: Cheat, bytes: &[u8]) -> Option<Vec<u8>> {
-    let (header, message): (Header, ToServer) = wire::decode(bytes)?;
-    let gone = match cheat {
-        Cheat::Silent => true,
-        Cheat::DropAfterKeys => message.round() > Round::Keys,
-        Cheat::DropAfterShares => message.round() > Round::Shares,
-        Cheat::DropMidUpload => {
-            message.round() > Round::Shares && !matches!(message, ToServer::Segment { index: 0, .. })
-        }
-        Cheat::DropAfterUpload => message.round() > Round::Upload,
-        Cheat::DropBeforeUnmask => message.round() > Round::Consistency,
-        _ => false,
-    };
-    let say = |message: ToServer| wire::encode(&(header, message));
-    (!gone).then(|| match (cheat, message) {
-        (Cheat::BadKeys, ToServer::Keys { keys, signature }) => {
-            say(ToServer::Keys { keys: [[0; 32], keys[1]], signature })
-        }
-        (Cheat::BadDealing, ToServer::Shares { seed, sealed, commitments }) => {
-            say(ToServer::Shares { seed, sealed: &damage_items(sealed, 56), commitments })
-        }
-        (Cheat::BadShares, ToServer::Unmask { seed, shares }) => {
-            say(ToServer::Unmask { seed: seed.map(|byte| !byte), shares: &damage_items(shares, 20) })
-        }
-        (Cheat::Garbage, ToServer::Segment { words, .. }) => {
-            [&wire::encode(&header)[..], &[0xff], words].concat()
-        }
-        (Cheat::BadUpload, ToServer::Segment { index: 0, words }) => {
-            say(ToServer::Segment { index: 0, words: &[&[words[0].wrapping_add(1)], &words[1..]].concat() })
-        }
-        _ => bytes.into(),
-    })
+impl Cheat {
+    /// What a client that cheats in this way says in place of an honest message, if anything.
+    pub fn rewrite(self, bytes: &[u8]) -> Option<Vec<u8>> {
+        let (header, message): (Header, ToServer) = wire::decode(bytes)?;
+        let gone = match self {
+            Self::Silent => true,
+            Self::DropAfterKeys => message.round() > Round::Keys,
+            Self::DropAfterShares => message.round() > Round::Shares,
+            Self::DropMidUpload => {
+                message.round() > Round::Shares && !matches!(message, ToServer::Segment { index: 0, .. })
+            }
+            Self::DropAfterUpload => message.round() > Round::Upload,
+            Self::DropBeforeUnmask => message.round() > Round::Consistency,
+            _ => false,
+        };
+        let say = |message: ToServer| wire::encode(&(header, message));
+        (!gone).then(|| match (self, message) {
+            (Self::BadKeys, ToServer::Keys { keys, signature }) => {
+                say(ToServer::Keys { keys: [[0; 32], keys[1]], signature })
+            }
+            (Self::BadDealing, ToServer::Shares { seed, sealed, commitments }) => {
+                say(ToServer::Shares { seed, sealed: &damage_items(sealed, 56), commitments })
+            }
+            (Self::BadShares, ToServer::Unmask { seed, shares }) => {
+                say(ToServer::Unmask { seed: seed.map(|byte| !byte), shares: &damage_items(shares, 20) })
+            }
+            (Self::Garbage, ToServer::Segment { words, .. }) => {
+                [&wire::encode(&header)[..], &[0xff], words].concat()
+            }
+            (Self::BadUpload, ToServer::Segment { index: 0, words }) => say(ToServer::Segment {
+                index: 0,
+                words: &[&[words[0].wrapping_add(1)], &words[1..]].concat(),
+            }),
+            _ => bytes.into(),
+        })
+    }
 }
 
 /// Flips a bit in each item of `size` bytes, and none in the bitmap before them.

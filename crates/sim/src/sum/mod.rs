@@ -51,10 +51,18 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
 }
 
 /// An honest machine, behind whatever its conduct does to its messages.
-struct Actor<M: Machine> {
+pub struct Actor<M: Machine> {
     machine: M,
     conduct: Conduct,
     result: fn(M::Output) -> Option<Aggregate>,
+}
+
+impl<M: Machine> Actor<M> {
+    /// One that changes no message. `result` gives clients and the server one kind of outcome, so that they
+    /// can share a [`Network`].
+    pub fn honest(machine: M, result: fn(M::Output) -> Option<Aggregate>) -> Self {
+        Self { machine, conduct: Conduct::Honest, result }
+    }
 }
 
 impl<M: Machine> Machine for Actor<M> {

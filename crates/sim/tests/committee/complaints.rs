@@ -3,10 +3,10 @@
 
 use std::collections::BTreeSet;
 
+use hushsum::committee::Aggregated;
 use hushsum::committee::complaint::{Accusation, Answer, Evidence, Pieces};
 use hushsum::committee::message::round::*;
 use hushsum::committee::message::{Accuse, Forward, Kind};
-use hushsum::committee::{Aggregated, Pass};
 use hushsum::crypto::{Digest, ExchangeKey, ExchangePublic, Secret};
 use hushsum::{Options, Rule};
 use hushsum_sim::committee::{Letter, Scene, forge};
@@ -192,28 +192,6 @@ fn a_signature_from_another_step_convicts_nobody() {
         _ => {}
     });
     assert_eq!(stage.verify(&run, &[0]), NOBODY);
-}
-
-#[test]
-fn every_part_of_the_context_changes_what_is_signed() {
-    let tree = |rule, parties, seed| {
-        Stage::new(rule, parties, 20, &Options { committees: Some(2), ..short_search(1) }, seed).job
-    };
-    let (job, first) = (tree(Rule::Median, 12, 0), Pass::default());
-    let contexts = [
-        (job.clone(), 0, first, 0),
-        (tree(Rule::Median, 12, 1), 0, first, 0),
-        (tree(Rule::Median, 13, 0), 0, first, 0),
-        (tree(Rule::BoundedMean, 12, 0), 0, first, 0),
-        (job.clone(), 1, first, 0),
-        (job.clone(), 0, Pass { segment: 1, ..first }, 0),
-        (job.clone(), 0, Pass { step: 1, ..first }, 0),
-        (job, 0, first, 1),
-    ];
-    let digests = contexts.iter().map(|(job, committee, pass, history)| {
-        job.context(*committee, *pass, &[*history; 32]).unwrap().digest
-    });
-    assert_eq!(digests.collect::<BTreeSet<_>>().len(), contexts.len());
 }
 
 #[test]

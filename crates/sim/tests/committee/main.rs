@@ -1,11 +1,15 @@
 //! The committee rules, end to end through the real state machines.
 
+mod binding;
 mod cheats;
+#[path = "../common/mod.rs"]
+mod common;
 mod complaints;
 mod hostile;
 mod overlap;
 mod paths;
 mod planner;
+mod privacy;
 mod rules;
 mod shares;
 mod stage;

@@ -1,11 +1,13 @@
 //! Passes that overlap, as they do in a single committee that fails on an exit.
 
+use std::time::Duration;
+
 use hushsum::committee::Failure;
 use hushsum::committee::message::Kind;
 use hushsum::committee::message::round::*;
 use hushsum::crypto::{Digest, Secret};
 use hushsum::{AggregationError, Error, OnExit, Options, Rule};
-use hushsum_sim::committee::{Role, Scene, forge};
+use hushsum_sim::committee::{Letter, Role, Scene, forge};
 use hushsum_sim::network::Transit;
 
 use crate::stage::{NOBODY, Stage, short_search};
@@ -102,4 +104,23 @@ fn a_trailing_agreement_can_still_fail_the_run() {
         "{:?}",
         run.outcomes
     );
+}
+
+/// The worst case for the timers. Members 5 and 6 are slow, and the cheaters stop talking to them once
+/// they have reported. The others end the trailing agreement two delays before these two, who then wait
+/// a third for the cheaters' dealings, and take a fourth to be heard.
+#[test]
+fn the_last_to_end_a_trailing_agreement_are_still_heard_in_time() {
+    let stage = committee(2, 3, OnExit::Fail);
+    let shun = |scene: &Scene, letters: &mut Vec<Letter>| {
+        let has_reported = scene.pass.index > 1
+            || scene.pass.index == 1 && matches!(scene.kind, Kind::Round(VOTE..) | Kind::Confirm);
+        letters.retain(|letter| letter.seat < 5 || !has_reported)
+    };
+    let slow = stage.job.session().timeouts.round - Duration::from_nanos(1);
+    let run = stage.run(
+        |party| if party < 2 { Role::Script(Box::new(shun)) } else { Role::Honest },
+        &mut |Transit { from, to, .. }: Transit| Some(slow * u32::from(from.max(to) >= 5)),
+    );
+    assert_eq!(stage.verify(&run, &[0, 1]), NOBODY);
 }

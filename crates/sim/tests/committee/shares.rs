@@ -15,7 +15,7 @@ use hushsum_sim::{Scenario, simulate};
 
 use crate::complaints::committee;
 use crate::stage::{NOBODY, Stage, short_search};
-use crate::tap::{attack, basis, to};
+use crate::tap::{attack, basis, to, vote};
 
 /// Four base committees, two above them, and the root.
 fn tree(options: Options) -> Stage {
@@ -99,6 +99,21 @@ fn a_member_that_lacks_a_column_sends_no_sum() {
         _ => {}
     });
     assert_eq!(stage.verify(&run, &[0, 1]), NOBODY);
+    let senders: BTreeSet<usize> = tap.all(Kind::Open).iter().map(|said| said.party).collect();
+    assert_eq!(senders, [0, 1, 2, 3, 4, 6].into());
+}
+
+/// Cheater 0 deals member 5 under another proof. The network hides that from member 6, which leaves the
+/// honest members split, so the cheater's word as king keeps it counted.
+#[test]
+fn a_member_with_a_column_under_another_proof_sends_no_sum() {
+    let (_, tap) = attack(&committee(2, 1), |_, scene, letters| match (scene.me, scene.kind) {
+        (0, Kind::Round(DEAL)) => to(letters, 5)
+            .for_each(|letter| letter.body = forge::valid(scene, true, &Secret::new([1; 32])).remove(5)),
+        (0 | 1, _) => vote(true, scene, letters),
+        (5, Kind::Round(REPORT)) => letters.retain(|letter| letter.seat != 6),
+        _ => {}
+    });
     let senders: BTreeSet<usize> = tap.all(Kind::Open).iter().map(|said| said.party).collect();
     assert_eq!(senders, [0, 1, 2, 3, 4, 6].into());
 }

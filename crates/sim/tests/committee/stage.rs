@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use hushsum::committee::{Aggregated, Job, Plan};
+use hushsum::committee::{Aggregated, Input, Job, Member, Plan, Sizing};
 use hushsum::{Identity, Options, Rng, Roster, Rule, Session, Update};
-use hushsum_sim::committee::{Role, bracket, join};
+use hushsum_sim::committee::{Puppet, Role, Script, bracket, join};
 use hushsum_sim::network::{Link, Network, Run};
 
 pub const NOBODY: [usize; 0] = [];
@@ -33,16 +33,19 @@ pub fn short_search(faulty: usize) -> Options {
 impl Stage {
     pub fn new(rule: Rule, parties: usize, dim: usize, options: &Options, seed: u64) -> Self {
         let updates = hushsum_sim::generate(parties, dim, seed);
-        let (roster, layout) = (
-            Roster::new((0..parties).map(|party| identity(party).public()).collect()).unwrap(),
-            updates[0].layout(),
-        );
-        let plan = Plan::new(rule, parties, &layout, options).unwrap();
-        Self {
-            job: Job::new(plan, Session::new(format!("test {seed}"), roster, layout)).unwrap(),
-            updates,
-            seed,
-        }
+        Self::planned(Plan::new(rule, parties, &updates[0].layout(), options).unwrap(), updates, seed)
+    }
+
+    /// With the most slots that fit. The planner would take one for so few values.
+    pub fn packed(rule: Rule, updates: Vec<Update>, options: &Options, seed: u64) -> Self {
+        let (sizing, cost) = (Sizing::new(updates.len(), options), |plan: &Plan| -(plan.tree().slots as f64));
+        Self::planned(Plan::sized(rule, &updates[0].layout(), options, sizing, cost).unwrap(), updates, seed)
+    }
+
+    fn planned(plan: Plan, updates: Vec<Update>, seed: u64) -> Self {
+        let roster = Roster::new((0..updates.len()).map(|party| identity(party).public()).collect()).unwrap();
+        let session = Session::new(format!("test {seed}"), roster, updates[0].layout());
+        Self { job: Job::new(plan, session).unwrap(), updates, seed }
     }
 
     pub fn run<'a>(&self, mut role: impl FnMut(usize) -> Role<'a>, link: &mut Link) -> Run<Aggregated> {
@@ -51,6 +54,15 @@ impl Stage {
             join(&mut network, &self.job, identity(party), update, role(party), rng.fork());
         }
         network.run(link, &mut |_| true)
+    }
+
+    /// A party without its channels, whose handshakes would take most of a small run's time.
+    pub fn bare<'a>(&self, party: usize, script: Box<dyn Script + 'a>, rng: Rng) -> Puppet<'a> {
+        let (job, identity) = (self.job.clone(), Arc::new(identity(party)));
+        let input = Input::new(job.plan(), self.updates[party].clone(), party);
+        let places: Vec<_> = job.tree().places(party).collect();
+        let member = Member::new(job.clone(), identity.clone(), party, &places, Some(input), rng);
+        Puppet::new(member, job, identity, script)
     }
 
     /// As many of these parties as can cheat, with at most `t` in any committee.
@@ -65,6 +77,15 @@ impl Stage {
             }
         }
         cheaters
+    }
+
+    /// How far outside its bracket a result may lie.
+    pub fn resolution(&self) -> f64 {
+        match self.job.plan().keys() {
+            hushsum::committee::Keys::Linear(grid) => grid.step() / 2.0,
+            hushsum::committee::Keys::Mean(grid) => grid.step(),
+            _ => 0.0,
+        }
     }
 
     /// Checks all that the protocol promises on a timely network, and returns who was left out.
@@ -82,13 +103,8 @@ impl Stage {
         );
 
         let updates: Vec<&Update> = honest.iter().map(|&party| &self.updates[party]).collect();
-        let resolution = match self.job.plan().keys() {
-            hushsum::committee::Keys::Linear(grid) => grid.step() / 2.0,
-            hushsum::committee::Keys::Mean(grid) => grid.step(),
-            _ => 0.0,
-        };
         let distance = bracket::distance(self.job.plan(), &updates, None, &results[0].value);
-        assert!(distance <= resolution, "seed {}: {distance} outside the bracket", self.seed);
+        assert!(distance <= self.resolution(), "seed {}: {distance} outside the bracket", self.seed);
 
         let mut excluded: Vec<usize> = results.iter().flat_map(|result| result.excluded.clone()).collect();
         excluded.sort();

@@ -6,6 +6,7 @@ use hushsum::committee::message::round::*;
 use hushsum::committee::message::{Claim, Forward, Header, Kind};
 use hushsum::committee::opening::detach_source;
 use hushsum::committee::{Aggregated, Context, Job, Pass};
+use hushsum::crypto::Digest;
 use hushsum::wire;
 use hushsum_math::{Code, F, Keystream, vector};
 use hushsum_sim::committee::{Letter, Role, Scene, Script};
@@ -19,6 +20,7 @@ use crate::stage::Stage;
 pub struct Said {
     pub party: usize,
     pub pass: Pass,
+    pub history: Digest,
     pub committee: usize,
     pub kind: Kind,
     pub letters: Vec<Letter>,
@@ -30,9 +32,20 @@ pub struct Tap(Mutex<Vec<Said>>);
 impl Tap {
     /// A script that changes nothing.
     pub fn listen(&self) -> Box<dyn Script + '_> {
-        Box::new(|&Scene { me: party, pass, committee, kind, .. }: &Scene, letters: &mut Vec<Letter>| {
-            self.0.lock().unwrap().push(Said { party, pass, committee, kind, letters: letters.clone() });
-        })
+        Box::new(|scene: &Scene, letters: &mut Vec<Letter>| self.note(scene, letters.clone()))
+    }
+
+    pub fn note(
+        &self,
+        &Scene { me: party, pass, history, committee, kind, .. }: &Scene,
+        letters: Vec<Letter>,
+    ) {
+        self.0.lock().unwrap().push(Said { party, pass, history, committee, kind, letters });
+    }
+
+    /// Everything, in the order in which it was said.
+    pub fn take(&self) -> Vec<Said> {
+        std::mem::take(&mut self.0.lock().unwrap())
     }
 
     pub fn find(&self, wanted: impl Fn(&Said) -> bool) -> Vec<Said> {
@@ -107,9 +120,9 @@ pub fn vote(support: bool, scene: &Scene, letters: &mut Vec<Letter>) {
 }
 
 impl Said {
-    /// The sizes of a dealing; the digest is right only in the first pass.
+    /// The context of a message of an agreement.
     pub fn context<'a>(&self, job: &'a Job) -> Context<'a> {
-        job.context(self.committee, self.pass, &[0; 32]).unwrap()
+        job.context(self.committee, self.pass, &self.history).unwrap()
     }
 
     /// The column and the salt in each letter of a dealing.

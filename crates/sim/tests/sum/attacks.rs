@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use hushsum::sum::message::{Members, ToClient, ToServer, slots};
 use hushsum::sum::{Absence, Client, Failure, Job, Plan, Refusal, Round, Site};
-use hushsum::{InputError, LedgerError, Machine, MemoryLedger, Options, Rng, Rule, Session, Threat, Update};
+use hushsum::{
+    InputError, LedgerError, Machine, MemoryLedger, Options, Rng, Rule, Session, Tensor, Threat, Update,
+};
 
 use crate::desk::{Desk, job, said, told, uploaded};
-use crate::{assert_says, floats};
+use crate::{assert_says, floats, snoop};
 
 /// Seven clients, of which five make a cohort and a quorum.
 fn seven(threat: Threat) -> Desk {
@@ -48,19 +50,63 @@ fn other_settings_or_a_downgrade_are_refused_before_any_input() {
     }
 }
 
+/// The server hides the difference, by relaying each message under the header that its reader expects.
 #[test]
 fn a_client_with_its_own_model_or_instructions_joins_no_sum() {
-    let session = seven(Threat::Malicious).job.session().clone();
-    let crafted = Session { base: Some(vec![1f32; 4].into()), ..session.clone() };
-    for session in [crafted, Session { context: b"learning rate 0".into(), ..session }] {
-        let (mut desk, own) =
-            (seven(Threat::Malicious).until(Round::Shares), job(session, &options(Threat::Malicious)));
-        single_out(&mut desk, own.clone());
-        desk.clients[0].send();
-        // The server hides the difference, by relaying the others' keys under this client's header.
-        desk.mail[0] = vec![own.envelope(0, &told(&desk.mail[0][0])).bytes];
-        assert_refuses(&mut desk, 0, Refusal::BadKeys(1));
+    let usual = || seven(Threat::Malicious).job.session().clone();
+    let renamed = Update::new([("other", Tensor::from(vec![0f32; 4]))]).unwrap();
+    for threat in [Threat::Malicious, Threat::HonestKeys] {
+        for (what, session, options) in [
+            ("nothing", usual(), options(threat)),
+            ("model", Session { base: Some(vec![0f32; 4].into()), ..usual() }, options(threat)),
+            ("instructions", Session { context: b"learning rate 0".into(), ..usual() }, options(threat)),
+            ("layout", Session { layout: renamed.layout(), ..usual() }, options(threat)),
+            ("encoding", usual(), Options { range: Some(0.001), ..options(threat) }),
+        ] {
+            let (mut desk, own) = (seven(threat), job(session, &options));
+            if what == "layout" {
+                desk.updates[0] = renamed.clone();
+            }
+            single_out(&mut desk, own.clone());
+            let (job, mut released) = (desk.job.clone(), 0);
+            while desk.server.round().is_some() {
+                desk.mail[0].iter_mut().for_each(|bytes| *bytes = own.envelope(0, &told(bytes)).bytes);
+                desk.round(&mut |party, answer| {
+                    for bytes in answer {
+                        *bytes = job.envelope(7, &said(bytes)).bytes;
+                        let shares = snoop::released(&job, party, bytes).into_iter().flat_map(|(_, all)| all);
+                        released += shares.filter(|&(owner, _)| owner == 0 || party == 0).count();
+                    }
+                });
+            }
+            let is_in = desk.server.outcome().unwrap().is_ok_and(|sum| sum.included.contains(&0));
+            assert_eq!((is_in, released > 0), (what == "nothing", what == "nothing"), "{what}, {threat}");
+        }
     }
+}
+
+/// Client 1 subtracts its mask with client 0, and adds that with colluder 2, who announces the keys of 0.
+/// If the two cancelled, its upload would not depend on those keys.
+#[test]
+fn a_copied_key_cancels_no_mask() {
+    let upload = |seed| {
+        let options = Options { threat: Some(Threat::HonestKeys), ..Options::default() };
+        let mut desk = Desk::new(3, &options);
+        let (site, update) = (
+            Site { ledger: Arc::new(MemoryLedger::default()), ..desk.sites[0].clone() },
+            desk.updates[0].clone(),
+        );
+        desk.clients[0] =
+            Client::new(desk.job.clone(), site, update, 1, Rng::insecure_from_seed(seed)).unwrap();
+        let mut first = Vec::new();
+        desk.round(&mut |party, answer| match party {
+            0 => first = answer.clone(),
+            2 => *answer = first.clone(),
+            _ => {}
+        });
+        uploaded(&desk.until(Round::Upload).ask(1).unwrap())
+    };
+    assert_ne!(upload(1), upload(2));
 }
 
 #[test]

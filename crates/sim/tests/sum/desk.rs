@@ -34,11 +34,10 @@ impl Desk {
         let sites: Vec<Site> = updates.iter().map(site).collect();
         let roster = Roster::new(sites.iter().map(|site| site.identity.public()).collect()).unwrap();
         let job = job(Session::new(id, roster, updates[0].layout()), options);
-        let mut rng = Rng::insecure_from_seed(seed);
-        let client = |(site, update): (&Site, &Update)| {
-            Client::new(job.clone(), site.clone(), update.clone(), 1, rng.fork())
+        let client = |(party, site): (usize, &Site)| {
+            Client::new(job.clone(), site.clone(), updates[party].clone(), 1, client_rng(seed, party))
         };
-        let clients = sites.iter().zip(&updates).map(client).collect::<Result<_, _>>().unwrap();
+        let clients = sites.iter().enumerate().map(client).collect::<Result<_, _>>().unwrap();
         let (server, mail) = (Server::new(job.clone()), vec![Vec::new(); sites.len()]);
         Self { job, sites, updates, clients, server, mail, now: Time::ZERO }
     }
@@ -117,6 +116,10 @@ impl Desk {
     }
 }
 
+pub fn client_rng(seed: u64, party: usize) -> Rng {
+    Rng::insecure_from_seed((seed + 1) << 32 | party as u64)
+}
+
 pub fn job(session: Session, options: &Options) -> Arc<Job> {
     let plan = Plan::new(Rule::Sum, session.roster.keys().len(), &session.layout, options).unwrap();
     Job::new(plan, session).unwrap()
@@ -136,6 +139,6 @@ pub fn uploaded(answer: &[Vec<u8>]) -> Vec<u64> {
     bytemuck::pod_collect_to_vec(words)
 }
 
-fn drain(machine: &mut impl Machine) -> Vec<Envelope> {
+pub fn drain(machine: &mut impl Machine) -> Vec<Envelope> {
     std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty()).flatten().collect()
 }

@@ -1,0 +1,117 @@
+//! A signature holds for one kind of statement in one context, and a dealing for one dealer.
+
+use std::time::Duration;
+
+use hushsum::committee::complaint::Evidence;
+use hushsum::committee::dealing::{Checker, Signed};
+use hushsum::committee::message::round::*;
+use hushsum::committee::message::{Accuse, Kind};
+use hushsum::committee::{Context, Job, Pass, Plan};
+use hushsum::crypto::Digest;
+use hushsum::{DType, Layout, OnExit, Options, Roster, Rule, Session, Timeouts};
+
+use crate::complaints::committee;
+use crate::stage::{Stage, identity, short_search};
+use crate::tap::attack;
+
+/// Two base committees, so that a context can differ in the committee alone.
+fn options() -> Options {
+    Options { bits: Some(1), committees: Some(2), ..short_search(1) }
+}
+
+fn stage() -> Stage {
+    Stage::new(Rule::Median, 8, 20, &options(), 0)
+}
+
+fn first(job: &Job) -> Context<'_> {
+    job.context(0, Pass::default(), &[0; 32]).unwrap()
+}
+
+/// A cheater shows an honest dealer's proof beside a second digest, which that dealer has signed as a
+/// statement of this `kind` in this `context`. Returns whether the dealer is left out.
+fn convicts(kind: &str, context: Context) -> bool {
+    let stage = stage();
+    let [cheater, witness, _, dealer] = stage.job.committee(0).members[..] else { unreachable!() };
+    let (seat, digest) = (3, [0; 32]);
+    let second =
+        Signed { dealer: seat, digest, signature: context.sign(&identity(dealer), kind, &(seat, digest)) };
+    let (run, _) = attack(&stage, |tap, scene, letters| match scene.kind {
+        _ if scene.me != cheater => {}
+        Kind::Round(REPORT) => letters.iter_mut().for_each(|letter| letter.write(&None::<Digest>)),
+        Kind::Round(CONVICT) => {
+            let real = tap.sent_by::<Accuse>(dealer, ACCUSE)[0].digests[seat];
+            letters.iter_mut().for_each(|letter| letter.write(&vec![Evidence::TwoProofs([real, second])]));
+        }
+        _ => {}
+    });
+    run.outcomes[witness].clone().unwrap().unwrap().excluded.contains(&dealer)
+}
+
+#[test]
+fn a_signature_of_another_kind_convicts_nobody() {
+    let job = stage().job;
+    assert!(convicts("dealing", first(&job)));
+    for kind in ["accusation", "answer", "channel key", "sum statement"] {
+        assert!(!convicts(kind, first(&job)), "{kind}");
+    }
+}
+
+#[test]
+fn a_signature_from_another_place_in_the_run_convicts_nobody() {
+    let (job, start) = (stage().job, Pass::default());
+    for (what, committee, pass, history) in [
+        ("committee", 1, start, 0),
+        ("segment", 0, Pass { segment: 1, ..start }, 0),
+        ("step", 0, Pass { step: 1, ..start }, 0),
+        ("verdicts", 0, start, 1),
+    ] {
+        assert!(!convicts("dealing", job.context(committee, pass, &[history; 32]).unwrap()), "{what}");
+    }
+}
+
+#[test]
+fn a_signature_from_another_aggregation_convicts_nobody() {
+    let job = stage().job;
+    let usual = || job.session().clone();
+    let reversed = Roster::new(usual().roster.keys().iter().rev().copied().collect()).unwrap();
+    let sessions = [
+        ("id", Session { id: "other".into(), ..usual() }),
+        ("roster", Session { roster: reversed, ..usual() }),
+        ("layout", Session { layout: Layout::flat(DType::Float64, 20), ..usual() }),
+        ("base", Session { base: Some(vec![0f32; 20].into()), ..usual() }),
+        ("instructions", Session { context: b"learning rate 0".into(), ..usual() }),
+        ("beacon", Session { beacon: Some([1; 32]), ..usual() }),
+        ("timeouts", Session { timeouts: Timeouts { join: Duration::ZERO, ..usual().timeouts }, ..usual() }),
+    ];
+    let plans = [
+        ("rule", Rule::Quantile, Options { q: Some(0.5), ..options() }),
+        ("range", Rule::Median, Options { range: Some(2.0), ..options() }),
+        ("steps", Rule::Median, Options { bits: Some(2), ..options() }),
+        ("clip", Rule::Median, Options { clip: true, ..options() }),
+        ("on-exit", Rule::Median, Options { on_exit: Some(OnExit::Fail), ..options() }),
+        ("tree", Rule::Median, Options { committees: Some(1), ..options() }),
+    ];
+    let of_sessions = sessions.map(|(what, session)| (what, Rule::Median, options(), session));
+    let of_plans = plans.map(|(what, rule, options)| (what, rule, options, usual()));
+    for (what, rule, options, session) in of_sessions.into_iter().chain(of_plans) {
+        let other = Job::new(Plan::new(rule, 8, &session.layout, &options).unwrap(), session).unwrap();
+        assert!(!convicts("dealing", first(&other)), "{what}");
+    }
+}
+
+/// A cheater that could deal a copy of an honest dealing would double that party's vote, and so read it
+/// off the count.
+#[test]
+fn a_dealing_passes_for_one_dealer_and_one_context() {
+    let stage = committee(1, 2);
+    let mut dealt =
+        attack(&stage, |_, _, _| {}).1.find(|said| (said.party, said.kind) == (0, Kind::Round(DEAL)));
+    let later = dealt.pop().unwrap();
+    // Seat 3 gets a column in full from dealer 0, as it does from dealer 1.
+    let dealing = &dealt[0].letters.iter().find(|letter| letter.seat == 3).unwrap().body;
+    let passes =
+        |context: Context, dealer| Checker::new(&context, 3).check(dealer, dealing.clone()).is_some();
+    assert_eq!(first(&stage.job).dealing_len(1, 3), dealing.len());
+    assert!(passes(first(&stage.job), 0));
+    assert!(!passes(first(&stage.job), 1) && !passes(later.context(&stage.job), 0));
+}

@@ -1,0 +1,202 @@
+//! Seeded schedules in which `t` members of every committee combine cheats at random, in league with the
+//! network.
+
+mod audit;
+mod columns;
+mod moves;
+mod paths;
+
+use std::sync::Arc;
+
+use hushsum::committee::{Aggregated, Failure, Party};
+use hushsum::{AggregationError, Error, MemoryLedger, OnExit, Options, Rng, Rule, Time};
+use hushsum_sim::committee::{Puppet, Script};
+use hushsum_sim::network::{Network, Run, Transit};
+use rand::prelude::*;
+
+use crate::common::sweep::{Paths, sweep};
+use crate::common::weather::Weather;
+use crate::stage::{Stage, identity, short_search};
+use crate::tap::{Chain, Tap};
+use audit::Audit;
+use moves::Plan;
+
+/// Parties, `t`, base committees, and how often to pick them. Four base committees make three levels.
+const SIZES: [(usize, usize, usize, usize); 10] = [
+    (4, 1, 1, 90),
+    (5, 1, 1, 20),
+    (7, 2, 1, 40),
+    (8, 2, 1, 6),
+    (10, 3, 1, 2),
+    (8, 1, 2, 26),
+    (10, 1, 2, 5),
+    (13, 1, 3, 4),
+    (16, 1, 4, 5),
+    (14, 2, 2, 2),
+];
+
+/// The parties differ in the first few values only, so that few verdicts are open to a cheater's vote.
+const VALUES: usize = 48;
+const CONTESTED: usize = 5;
+
+struct Trial {
+    stage: Stage,
+    cheaters: Vec<usize>,
+    is_timely: bool,
+}
+
+impl Trial {
+    fn new(seed: u64, is_timely: bool, rng: &mut StdRng) -> Self {
+        let sizes: Vec<_> = SIZES.iter().flat_map(|size| vec![size; size.3]).collect();
+        let &&(parties, faulty, committees, _) = sizes.choose(rng).unwrap();
+        let rule = if rng.random_ratio(1, 8) { Rule::BoundedMean } else { Rule::Median };
+        let on_exit = if rng.random() { OnExit::Fail } else { OnExit::Continue };
+        // It takes four passes for one to have an agreement trailing it, and to trail the next.
+        let overlaps = on_exit == OnExit::Fail && committees == 1;
+        let options = Options {
+            committees: Some(committees),
+            fanout: (committees > 1).then_some(if committees == 4 { 2 } else { 3 }),
+            on_exit: Some(on_exit),
+            bits: Some(rng.random_range(2..=3) + u32::from(overlaps)),
+            ..short_search(faulty)
+        };
+        let shared: Vec<f32> = (CONTESTED..VALUES).map(|_| rng.random_range(-0.99..0.99)).collect();
+        let update = |_| {
+            Vec::from_iter((0..CONTESTED).map(|_| rng.random_range(-0.99..0.99)).chain(shared.clone())).into()
+        };
+        let stage = Stage::packed(rule, (0..parties).map(update).collect(), &options, seed);
+        let mut order: Vec<usize> = (0..parties).collect();
+        // The first seats are the first kings.
+        if rng.random_ratio(2, 3) {
+            order.shuffle(rng);
+        }
+        let mut cheaters = stage.crowd(order);
+        // Fewer cheaters leave room for honest parties to be left out of a run that finishes.
+        cheaters.truncate(if !is_timely && rng.random_ratio(1, 5) { cheaters.len() / 2 } else { parties });
+        Self { stage, cheaters, is_timely }
+    }
+
+    fn honest(&self) -> impl Iterator<Item = usize> {
+        (0..self.stage.updates.len()).filter(|party| !self.cheaters.contains(party))
+    }
+
+    fn run(&self, tap: &Tap, is_sealed: bool, rng: &mut StdRng) -> Run<Aggregated> {
+        let (job, parties) = (&self.stage.job, self.stage.updates.len());
+        let timeouts = job.session().timeouts;
+        let mut weather = Weather::timely(parties, timeouts.round, rng);
+        if rng.random_ratio(3, 4) {
+            weather.allies = self.cheaters.clone();
+        }
+        if !self.is_timely {
+            let passes = job.plan().passes() as u32;
+            weather = weather.stormy(8 * passes, 6 * passes);
+        }
+        let (common_plan, ambush) = (Plan::of_cheater(job, rng), Plan::of_network(job, self.is_timely, rng));
+        let latest = if rng.random_ratio(1, 4) { timeouts.join } else { Time::ZERO };
+
+        let mut network = Network::default();
+        for party in 0..parties {
+            let cheats = self.cheaters.contains(&party);
+            let plan = match cheats {
+                true if rng.random_ratio(1, 3) => &Plan::of_cheater(job, rng),
+                true => &common_plan,
+                false => &ambush,
+            };
+            let script: Box<dyn Script> = Box::new(Chain(plan.scripts(tap, rng)));
+            let (doorstep, coins) = (weather.doorstep(latest), Rng::insecure_from_seed(rng.random()));
+            // One party runs at a time, and cheaters after the others, so that they hear them first.
+            let turn = party + parties * (rng.random_range(0..parties) + usize::from(cheats) * parties);
+            if is_sealed {
+                let (job, identity) = (job.clone(), Arc::new(identity(party)));
+                let update = self.stage.updates[party].clone();
+                let sealed =
+                    Party::new(job.clone(), identity.clone(), update, &MemoryLedger::default(), coins);
+                let sealed = sealed.unwrap().wrap(|member| Puppet::new(member, job, identity, script));
+                network.add(turn, || Ok(doorstep.before(sealed)));
+            } else {
+                let bare = self.stage.bare(party, script, coins);
+                network.add(turn, || Ok(doorstep.before(bare)));
+            }
+        }
+
+        let (alters, mut past) = (is_sealed && !self.is_timely, Vec::new());
+        let mut link = |transit: Transit| {
+            // A relay can also cut a sealed message short, or put one from any link in its place.
+            past.extend(alters.then(|| transit.bytes.clone()));
+            match rng.random_range(0..if alters { 600 } else { 1 }) {
+                1 => *transit.bytes = past.choose(rng).unwrap().clone(),
+                2 => transit.bytes.truncate(rng.random_range(0..transit.bytes.len())),
+                _ => {}
+            }
+            weather.carry(&transit)
+        };
+        network.run(&mut link, &mut |_| true)
+    }
+
+    /// While the network keeps time, only a cheater's exit fails a run, and only if the plan says so.
+    fn verify(&self, run: &Run<Aggregated>) {
+        let failures: Vec<&Failure> = self.honest().filter_map(|party| failure(run, party)).collect();
+        if failures.is_empty() || self.stage.job.plan().on_exit() == OnExit::Continue {
+            self.stage.verify(run, &self.cheaters);
+            return;
+        }
+        assert_eq!(failures.len(), self.honest().count(), "some finished, and some failed: {failures:?}");
+        let leavers = |failure: &Failure| match failure {
+            Failure::Left { parties } => parties.clone(),
+            // Several leavers in a tree give mixed reasons.
+            Failure::OthersFailed if self.stage.job.tree().committees().len() > 1 => Vec::new(),
+            _ => panic!("the network kept time: {failures:?}"),
+        };
+        let named: Vec<usize> = failures.iter().copied().flat_map(leavers).collect();
+        assert!(!named.is_empty() && named.iter().all(|party| self.cheaters.contains(party)), "{failures:?}");
+    }
+}
+
+fn failure(run: &Run<Aggregated>, party: usize) -> Option<&Failure> {
+    match run.outcomes[party].as_ref().expect("a party never ended") {
+        Ok(_) => None,
+        Err(Error::Aggregation(AggregationError::Committee(failure))) => Some(failure),
+        Err(error) => panic!("party {party} ended with {error}"),
+    }
+}
+
+fn schedule(seed: u64, is_timely: bool) -> Paths {
+    let rng = &mut StdRng::seed_from_u64(2 * seed + u64::from(is_timely));
+    let (trial, tap) = (Trial::new(seed, is_timely, rng), Tap::default());
+    let is_sealed = rng.random_ratio(1, 10);
+    let run = trial.run(&tap, is_sealed, rng);
+    let audit = Audit::new(&trial, tap.take());
+    audit.check(&run);
+    if is_timely {
+        trial.verify(&run);
+    }
+    let mut paths = audit.paths(&run);
+    paths.note("several slots", trial.stage.job.plan().tree().slots > 1);
+    paths.note("sealed channels", is_sealed);
+    paths
+}
+
+fn timely(seed: u64) -> Paths {
+    schedule(seed, true)
+}
+
+fn hostile(seed: u64) -> Paths {
+    schedule(seed, false)
+}
+
+#[test]
+fn a_timely_network_withstands_any_mix_of_cheats() {
+    sweep(timely, 0..500, &paths::IN_TIME);
+}
+
+#[test]
+fn a_hostile_network_can_only_stop_a_run() {
+    sweep(hostile, 0..500, &[&paths::IN_TIME[..], &paths::OUT_OF_TIME].concat());
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn many_schedules() {
+    sweep(timely, 0..35_000, &[]);
+    sweep(hostile, 0..35_000, &[]);
+}

@@ -1,0 +1,286 @@
+//! What cheaters do beside the simulator's cheats, and where the network strikes: single moves, each
+//! aimed at some seats in some passes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hushsum::committee::Job;
+use hushsum::committee::complaint::{Accusation, Answer, Pieces};
+use hushsum::committee::message::round::*;
+use hushsum::committee::message::{Accuse, Confirm, Forward, Header, Kind};
+use hushsum::crypto::{Digest, ExchangeKey, Secret};
+use hushsum::wire;
+use hushsum_math::Wiped;
+use hushsum_sim::committee::{Cheat, Cheater, Letter, Scene, Script, forge};
+use rand::prelude::*;
+use strum::VariantArray;
+
+use crate::tap::{Said, Tap, vote};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Move {
+    Cheat(usize),
+    /// Deals a second, flawless dealing, perhaps badly signed, and perhaps answers from it.
+    Redeal {
+        is_signed: bool,
+        answers: bool,
+    },
+    /// Asks for honest members' columns under its own key, and damages their answers to make them show theirs.
+    Steal,
+    /// Reports that something was wrong.
+    Doubt,
+    ConvictItself,
+    Vote(bool),
+    /// Tells each member what that member has said itself.
+    Mirror(Option<Kind>),
+    /// Says what some member said in the last pass.
+    Parrot(Kind),
+    /// Votes and confirms with its report.
+    Hurry,
+    Blank(Kind),
+    /// By this many half rounds.
+    Delay(Kind, u32),
+    Withhold(Kind),
+    /// Withholds everything from a round on, but for shares of the counts.
+    Shun(u32),
+}
+
+/// A move, with a bit for each pass, sender and receiving seat that it applies to.
+#[derive(Debug, Clone, Copy)]
+struct Aimed {
+    action: Move,
+    passes: u32,
+    senders: u32,
+    seats: u32,
+}
+
+#[derive(Debug)]
+pub struct Plan(Vec<Aimed>);
+
+fn some_kind(job: &Job, rng: &mut StdRng) -> Kind {
+    match rng.random_range(0..12) {
+        0..2 => Kind::Round(DEAL),
+        2..5 => Kind::Round(rng.random_range(REPORT..=VOTE)),
+        5..8 => Kind::Round(rng.random_range(ACCUSE..=AGREE + 4)),
+        8..10 => Kind::Confirm,
+        _ if job.tree().committees().len() > 1 => {
+            *[Kind::Up, Kind::Up, Kind::Down, Kind::Open].choose(rng).unwrap()
+        }
+        _ => Kind::Open,
+    }
+}
+
+/// One member, half of them, or all.
+fn some_members(among: usize, rng: &mut StdRng) -> u32 {
+    *[1 << rng.random_range(0..among), 1 << rng.random_range(0..among), rng.random(), rng.random(), u32::MAX]
+        .choose(rng)
+        .unwrap()
+}
+
+impl Plan {
+    pub fn of_cheater(job: &Job, rng: &mut StdRng) -> Self {
+        // Passes overlap from the second on, and only for a cheater that still counts then.
+        let (plan, members) = (job.plan(), job.code(0).members);
+        let waits = plan.overlaps_passes() && plan.passes() > 1 && rng.random_ratio(3, 4);
+        let focus = rng.random_range(usize::from(waits)..plan.passes());
+        let (cheats, count) = (*[0, 0, 1, 1, 2].choose(rng).unwrap(), rng.random_range(1..=6));
+        let mut actions: Vec<Move> =
+            (1..Cheat::VARIANTS.len() - 1).sample(rng, cheats).into_iter().map(Move::Cheat).collect();
+        actions.extend((0..count).map(|_| match rng.random_range(0..22) {
+            0..2 => Move::Redeal { is_signed: rng.random(), answers: rng.random() },
+            2 => Move::Steal,
+            3..6 => Move::Doubt,
+            6 => Move::ConvictItself,
+            7 => Move::Vote(rng.random()),
+            8..10 => Move::Mirror(rng.random_ratio(1, 3).then(|| some_kind(job, rng))),
+            10 => Move::Parrot(some_kind(job, rng)),
+            11..13 => Move::Hurry,
+            13 => Move::Blank(Kind::Round(DEAL)),
+            14 => Move::Blank(some_kind(job, rng)),
+            15..17 => Move::Delay(some_kind(job, rng), rng.random_range(1..=10)),
+            17..20 => Move::Withhold(some_kind(job, rng)),
+            _ => Move::Shun(rng.random_range(DEAL..=ACCUSE)),
+        }));
+        // In this order, no cheat meets a message that another has made unreadable.
+        actions.sort();
+        let aim = |action| {
+            let passes = *[1 << focus, 1 << focus, 2 << focus, u32::MAX << focus].choose(rng).unwrap();
+            Aimed { action, passes, senders: u32::MAX, seats: some_members(members, rng) }
+        };
+        Self(actions.into_iter().map(aim).collect())
+    }
+
+    /// What happens to the honest parties' messages. A relay can tell their kinds by their sizes and order.
+    pub fn of_network(job: &Job, is_timely: bool, rng: &mut StdRng) -> Self {
+        let count = if is_timely { 0 } else { rng.random_range(0..=2) };
+        let ambush = |_| {
+            let kind = if rng.random_ratio(1, 3) { Kind::Round(DEAL) } else { some_kind(job, rng) };
+            let passes = 1 << rng.random_range(0..job.plan().passes());
+            let action =
+                if rng.random() { Move::Withhold(kind) } else { Move::Delay(kind, rng.random_range(3..30)) };
+            let [senders, seats] = [job.plan().parties(), job.code(0).members].map(|among| {
+                if rng.random() { 1 << rng.random_range(0..among) } else { some_members(among, rng) }
+            });
+            Aimed { action, passes, senders, seats }
+        };
+        Self((0..count).map(ambush).collect())
+    }
+
+    /// The tap hears what the honest member inside says, and every dealing that a cheat makes of it.
+    pub fn scripts<'a>(&self, tap: &'a Tap, rng: &mut StdRng) -> Vec<Box<dyn Script + 'a>> {
+        let player = |&aimed: &Aimed| -> Box<dyn Script> {
+            let key: [u8; 32] = rng.random();
+            let cheater = if let Move::Cheat(at) = aimed.action { Some(Cheat::VARIANTS[at]) } else { None };
+            let cheater = cheater.map(|cheat| Cheater::new(cheat, &Secret::new(key)));
+            Box::new(Player { aimed, tap, key, cheater, rng: StdRng::from_rng(rng) })
+        };
+        [tap.listen()].into_iter().chain(self.0.iter().map(player)).collect()
+    }
+}
+
+struct Player<'a> {
+    aimed: Aimed,
+    tap: &'a Tap,
+    key: [u8; 32],
+    cheater: Option<Cheater>,
+    rng: StdRng,
+}
+
+impl Script for Player<'_> {
+    fn speak(&mut self, scene: &Scene, letters: &mut Vec<Letter>) {
+        let Aimed { action, passes, senders, seats } = self.aimed;
+        if passes >> scene.pass.index & senders >> scene.me & 1 == 0 {
+            return;
+        }
+        if let (Some(cheater), Move::Cheat(at)) = (&mut self.cheater, action) {
+            cheater.speak(scene, letters);
+            if scene.kind == Kind::Round(DEAL) && Cheat::VARIANTS[at] != Cheat::Garbage {
+                self.tap.note(scene, letters.clone());
+            }
+            return;
+        }
+        // Whoever is accused over a second dealing must answer every asker from it.
+        let is_for_all = matches!((action, scene.kind), (Move::Redeal { .. }, Kind::Round(ANSWER)));
+        let mut aimed: Vec<Letter> = letters
+            .extract_if(.., |letter| {
+                letter.kind == scene.kind && (is_for_all || seats >> letter.seat & 1 == 1)
+            })
+            .collect();
+        self.play(scene, &mut aimed);
+        letters.extend(aimed);
+    }
+
+    fn hear(&mut self, from: usize, header: Header, body: &[u8]) {
+        self.cheater.iter_mut().for_each(|cheater| cheater.hear(from, header, body));
+    }
+}
+
+impl Player<'_> {
+    fn play(&mut self, scene: &Scene, letters: &mut Vec<Letter>) {
+        let (key, pass) = (Secret::new(self.key), scene.pass.index);
+        let mut write =
+            |body: Vec<u8>| letters.iter_mut().for_each(|letter| letter.body = body.clone().into());
+        match (self.aimed.action, scene.kind) {
+            (Move::Redeal { is_signed, .. }, Kind::Round(DEAL)) => {
+                let dealing = second_dealing(scene, is_signed, &key);
+                let letter = |(seat, body)| Letter { seat, kind: scene.kind, body, delay: Duration::ZERO };
+                self.tap.note(scene, dealing.iter().cloned().enumerate().map(letter).collect());
+                letters.iter_mut().for_each(|letter| letter.body = dealing[letter.seat].clone());
+            }
+            (Move::Redeal { answers: true, .. }, Kind::Round(ANSWER)) => {
+                let (context, dealing) = (scene.context(), second_dealing(scene, true, &key));
+                for letter in letters {
+                    let again = |Answer { accusation, asker, .. }: Answer| {
+                        let pieces = Pieces::new(&context, &dealing[accusation.accuser]);
+                        accusation.answer(&context, &pieces, &[asker], &key, scene.identity)
+                    };
+                    let answers: Vec<Answer> = wire::decode(&letter.body).unwrap_or_default();
+                    letter.write(&answers.into_iter().flat_map(again).collect::<Vec<_>>());
+                }
+            }
+            (Move::Steal, Kind::Round(ASK)) => {
+                letters.iter_mut().for_each(|letter| self.steal(scene, letter))
+            }
+            (Move::Steal, Kind::Round(FORWARD)) => {
+                for letter in letters {
+                    let mut forward: Forward = wire::decode(&letter.body).unwrap_or_default();
+                    forward
+                        .answers
+                        .iter_mut()
+                        .flat_map(|answer| answer.piece.first_mut())
+                        .for_each(|byte| *byte ^= 1);
+                    letter.write(&forward);
+                }
+            }
+            (Move::Doubt, Kind::Round(REPORT)) => write(wire::encode(&None::<Digest>)),
+            (Move::ConvictItself, Kind::Round(CONVICT)) => write(wire::encode(&forge::two_proofs(scene))),
+            (Move::Vote(support), _) => vote(support, scene, letters),
+            (Move::Mirror(only), kind @ (Kind::Confirm | Kind::Round(REPORT..)))
+                if only.is_none_or(|only| only == kind) =>
+            {
+                let heard = self.heard(scene, pass, kind);
+                letters
+                    .iter_mut()
+                    .for_each(|letter| letter.body = heard.get(&letter.seat).unwrap_or(&letter.body).clone());
+            }
+            (Move::Parrot(kind), _) if kind == scene.kind && pass > 0 => {
+                let heard = self.heard(scene, pass - 1, kind).into_values().choose(&mut self.rng);
+                heard.into_iter().for_each(|body| write(body.to_vec()));
+            }
+            (Move::Hurry, Kind::Round(REPORT)) => {
+                let mine =
+                    self.tap.find(|said| said.party == scene.me && is_of(said, scene, pass, scene.kind));
+                let Some(Some(proofs)) = wire::decode(&mine[0].letters[0].body) else { return };
+                let confirm = wire::encode(&Confirm { excluded: Vec::new(), proofs });
+                for (kind, body) in [(Kind::Round(VOTE), wire::encode(&true)), (Kind::Confirm, confirm)] {
+                    let reports = letters.iter().filter(|letter| letter.kind == scene.kind);
+                    let early =
+                        reports.map(|letter| Letter { kind, body: body.clone().into(), ..letter.clone() });
+                    letters.extend(early.collect::<Vec<_>>());
+                }
+            }
+            (Move::Blank(kind), _) if kind == scene.kind => write(Vec::new()),
+            (Move::Delay(kind, halves), _) if kind == scene.kind => letters
+                .iter_mut()
+                .for_each(|letter| letter.delay += scene.job.session().timeouts.round * halves / 2),
+            (Move::Shun(from), Kind::Round(round))
+                if round < from && pass == self.aimed.passes.trailing_zeros() => {}
+            (Move::Shun(_), Kind::Round(_) | Kind::Confirm) => letters.clear(),
+            (Move::Withhold(kind), _) if kind == scene.kind => letters.clear(),
+            _ => {}
+        }
+    }
+
+    /// What each seat of its committee has sent this cheater.
+    fn heard(&self, scene: &Scene, pass: u32, kind: Kind) -> BTreeMap<usize, Wiped<u8>> {
+        let members = &scene.job.committee(scene.committee).members;
+        let seat = |party| members.iter().position(|&member| member == party);
+        let to_me = |said: Said| {
+            let letter = said.letters.into_iter().find(|letter| Some(letter.seat) == seat(scene.me))?;
+            Some((seat(said.party)?, letter.body))
+        };
+        self.tap.find(|said| is_of(said, scene, pass, kind)).into_iter().filter_map(to_me).collect()
+    }
+
+    fn steal(&mut self, scene: &Scene, letter: &mut Letter) {
+        let (context, key) = (scene.context(), ExchangeKey::from_secret(&Secret::new(self.key)).public());
+        let heard = self.heard(scene, scene.pass.index, Kind::Round(ACCUSE)).into_values();
+        let real =
+            heard.filter_map(|body| wire::decode::<Accuse>(&body)).flat_map(|accuse| accuse.accusations);
+        let (victim, dealer) = (self.rng.random_range(0..context.code.members), letter.seat);
+        let made_up = Accusation::new(&context, victim, dealer, key, scene.identity);
+        let forgeries =
+            real.flat_map(|real| [real, Accusation { dealer, ..real }, Accusation { dealer, key, ..real }]);
+        letter.write(&forgeries.chain([made_up]).sample(&mut self.rng, context.code.faulty));
+    }
+}
+
+fn is_of(said: &Said, scene: &Scene, pass: u32, kind: Kind) -> bool {
+    (said.committee, said.pass.index, said.kind) == (scene.committee, pass, kind)
+}
+
+fn second_dealing(scene: &Scene, is_signed: bool, key: &Secret) -> Vec<Wiped<u8>> {
+    let mut dealing = forge::valid(scene, key.expose()[0] & 1 == 1, key);
+    dealing.iter_mut().for_each(|message| *message.last_mut().unwrap() ^= u8::from(!is_signed));
+    dealing
+}
