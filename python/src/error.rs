@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 
-use hushsum::{committee, sum};
 use pyo3::prelude::*;
 
 pyo3::import_exception!(hushsum._errors, InputError);
@@ -18,16 +17,8 @@ pub fn failure(error: impl Display, parties: Vec<usize>) -> PyErr {
 }
 
 pub fn core(error: hushsum::Error) -> PyErr {
-    use hushsum::AggregationError::{Committee, Sum};
     let hushsum::Error::Aggregation(cause) = &error else { return input(error) };
-    let named = match cause {
-        Sum(sum::Failure::TooFewShares { owner, .. } | sum::Failure::WrongSecret { owner }) => vec![*owner],
-        Committee(
-            committee::Failure::Left { parties } | committee::Failure::TooManyExcluded { parties, .. },
-        ) => parties.clone(),
-        _ => Vec::new(),
-    };
-    failure(error, named)
+    failure(&error, cause.named().to_vec())
 }
 
 pub fn net(error: hushsum_net::Error) -> PyErr {
@@ -40,7 +31,7 @@ pub fn net(error: hushsum_net::Error) -> PyErr {
 }
 
 pub fn command(error: hushsum_cli::embed::Error) -> PyErr {
-    if error.is_failure() { failure(error, Vec::new()) } else { input(error) }
+    if error.is_failure() { failure(&error, error.named().to_vec()) } else { input(error) }
 }
 
 /// Spells options as Python does: `--max-weight` becomes `max_weight`.

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use hushsum::crypto::Digest;
-use hushsum::{Envelope, InputError, LedgerError, Machine, Rng, Time, Update, committee, sum, wire};
+use hushsum::{Envelope, InputError, Machine, Rng, Time, Update, committee, sum};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
-use zeroize::Zeroizing;
 
 use crate::counters::Counters;
 use crate::job::{Job, Protocol};
@@ -68,14 +66,8 @@ enum Running {
 pub struct Client {
     /// `None` once it is suspended.
     running: Option<Running>,
-    /// Tells apart the saved forms of a state that has not changed.
-    resumed: u64,
     counters: Option<Arc<Counters>>,
     owner: Owner,
-}
-
-fn checksum(resumed: u64, state: &[u8]) -> Digest {
-    blake3::Hasher::new().update(&resumed.to_le_bytes()).update(state).finalize().into()
 }
 
 fn suspended() -> PyErr {
@@ -109,22 +101,13 @@ impl Client {
             }
         };
         let running = briefly(py, || job.input(update).and_then(start).map_err(error::input))?;
-        Ok(Self {
-            running: Some(running),
-            resumed: 0,
-            counters: job.counters.clone(),
-            owner: Owner::this_process(),
-        })
+        Ok(Self { running: Some(running), counters: job.counters.clone(), owner: Owner::this_process() })
     }
 
-    /// Two copies of a state would reuse keys and nonces, so the ledger lets each be resumed once.
     #[staticmethod]
-    fn resume(py: Python, job: &Job, site: &Site, update: Raw, saved: &[u8]) -> PyResult<Self> {
+    fn resume(py: Python, job: &Job, site: &Site, update: Raw, state: &[u8]) -> PyResult<Self> {
         let (update, sum::Site { identity, ledger }) = (tensors::update(py, update)?, &site.0);
         let resume = || {
-            let (sum, resumed, state) = wire::decode::<(Digest, u64, &[u8])>(saved)
-                .filter(|(sum, resumed, state)| checksum(*resumed, state) == *sum)
-                .ok_or(InputError::SavedState)?;
             let update = job.input(update)?;
             let running = match &job.protocol {
                 Protocol::Sum(job) => {
@@ -134,33 +117,21 @@ impl Client {
                     job.clone(),
                     identity.clone(),
                     update,
+                    &**ledger,
                     state,
                 )?),
             };
-            ledger.claim_round(&format!("resumed {sum:?}"), 0).map_err(|refusal| match refusal {
-                LedgerError::IdUsed { .. } => LedgerError::IdUsed { id: job.session().id.clone() },
-                other => other,
-            })?;
-            Ok(Self {
-                running: Some(running),
-                resumed: resumed + 1,
-                counters: job.counters.clone(),
-                owner: Owner::this_process(),
-            })
+            Ok(Self { running: Some(running), counters: job.counters.clone(), owner: Owner::this_process() })
         };
         briefly(py, || resume().map_err(|fault: InputError| error::input(fault)))
     }
 
     fn suspend<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         self.check_process()?;
-        let (running, resumed) = (self.running.take().ok_or_else(suspended)?, self.resumed);
-        let saved = briefly(py, || {
-            let state = match running {
-                Running::Sum(client) => client.save(),
-                Running::Committee(party) => party.save(),
-            };
-            let whole = (checksum(resumed, &state), resumed, serde_bytes::Bytes::new(&state));
-            Ok(Zeroizing::new(wire::encode(&whole)))
+        let running = self.running.take().ok_or_else(suspended)?;
+        let saved = briefly(py, || match running {
+            Running::Sum(client) => Ok(client.save()),
+            Running::Committee(party) => Ok(party.save()),
         })?;
         Ok(PyBytes::new(py, &saved))
     }

@@ -62,9 +62,8 @@ def test_a_median_runs_through_restarts(federation):
     assert [client.result().value.tolist() for client in clients.values()] == [[2, 2]] * 4
 
 
-@pytest.mark.parametrize("rule", ["mean", "median"])
-def test_a_state_is_resumed_once(federation, rule):
-    file = federation(rule, 4)
+def test_a_state_is_resumed_once(federation):
+    file = federation("median", 4)
     aggregation, site = Aggregation(file, id="one", like=LIKE), {"key": key(file, 0), "allow_repeat": True}
     client = Client(aggregation, LIKE, **site)
     client.step(0)

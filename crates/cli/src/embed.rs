@@ -28,6 +28,11 @@ impl Error {
     pub fn is_failure(&self) -> bool {
         matches!(&self.0, Cause::Run(error) if error.status() == error::FAILED)
     }
+
+    /// The parties that a failed aggregation names.
+    pub fn named(&self) -> &[usize] {
+        if let Cause::Run(error::Error::Aggregation(error)) = &self.0 { error.named() } else { &[] }
+    }
 }
 
 impl fmt::Display for Error {

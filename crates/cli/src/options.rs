@@ -83,8 +83,8 @@ pub struct Settings {
 
     /// Committee rules: what a party's exit in mid-search does [default: continue]
     ///
-    /// If the search continues, counts from before and after reveal about one bit of each of that
-    /// party's values.
+    /// If the search continues, counts from before and after reveal on which side of the result each
+    /// of that party's values lies, and much of the value where it was near the result.
     #[arg(long, value_parser = choice::<OnExit>())]
     on_exit: Option<OnExit>,
 

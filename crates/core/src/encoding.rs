@@ -177,13 +177,14 @@ impl Grid {
     }
 }
 
-/// The noise of stochastic rounding. It is drawn from the party's position and a hash of its update,
-/// so it is unrelated between parties and updates, and a run without cryptography can repeat it.
+/// The noise of stochastic rounding. It is drawn from a hash of the update, so it is unrelated between
+/// updates, and a run without cryptography can repeat it. If it also depended on the party, a sum would
+/// show who sent an update that is known.
 pub(crate) struct Dither(Keystream);
 
 impl Dither {
-    pub fn new(update: &Digest, party: usize) -> Self {
-        Self(Secret::new(*update).derive("dither", &party).keystream())
+    pub fn new(update: &Digest) -> Self {
+        Self(Secret::new(*update).derive("dither", &()).keystream())
     }
 }
 
@@ -201,7 +202,7 @@ mod tests {
 
     #[test]
     fn random_rounding_has_no_bias() {
-        let (grid, dither) = (Grid::new(8, 1.0).unwrap(), Dither::new(&[1; 32], 0));
+        let (grid, dither) = (Grid::new(8, 1.0).unwrap(), Dither::new(&[1; 32]));
         let mut total = 0.0;
         for block in 0..10 {
             let mut points = [0; 1000];

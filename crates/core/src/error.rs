@@ -109,3 +109,16 @@ pub enum AggregationError {
     #[error("the aggregation was interrupted")]
     Interrupted,
 }
+
+impl AggregationError {
+    /// The parties that the failure names. Through a relay or a server, a name is no proof of fault.
+    pub fn named(&self) -> &[usize] {
+        use crate::committee::Failure::{Left, TooManyExcluded};
+        use crate::sum::Failure::{TooFewShares, WrongSecret};
+        match self {
+            Self::Committee(Left { parties } | TooManyExcluded { parties, .. }) => parties,
+            Self::Sum(TooFewShares { owner, .. } | WrongSecret { owner }) => std::slice::from_ref(owner),
+            _ => &[],
+        }
+    }
+}

@@ -18,6 +18,7 @@ macro_rules! named {
 
 named! {
     /// What to compute from the parties' updates, in each coordinate.
+    // Fingerprints hash a rule's position, so a new one goes last.
     pub enum Rule {
         /// The weighted sum, through a server.
         Sum,
@@ -59,8 +60,8 @@ named! {
     /// What a party's exit does to a search that has begun.
     #[derive(Default)]
     pub enum OnExit {
-        /// The search goes on. Counts from before and after reveal about one bit of each of that
-        /// party's values.
+        /// The search goes on. Counts from before and after reveal on which side of the result each
+        /// of that party's values lies, and much of the value where it was near the result.
         #[default]
         Continue,
         /// The aggregation fails, and names the party.
@@ -71,7 +72,18 @@ named! {
 impl Rule {
     /// Whether the rule is a masked sum through a server; the others run on committees.
     pub fn has_server(self) -> bool {
-        matches!(self, Self::Sum | Self::Mean)
+        match self {
+            Self::Sum | Self::Mean => true,
+            Self::Median | Self::Quantile | Self::Sign | Self::BoundedMean => false,
+        }
+    }
+
+    /// Whether the rule has a resolution, which `bits`, `range` and `clip` set.
+    pub fn takes_bits(self) -> bool {
+        match self {
+            Self::Sum | Self::Mean | Self::Median | Self::Quantile | Self::BoundedMean => true,
+            Self::Sign => false,
+        }
     }
 }
 
@@ -110,7 +122,7 @@ pub struct Options {
 impl Options {
     /// Refuses options that `rule` would ignore, and a range that no rule can use.
     pub(crate) fn check(&self, rule: Rule) -> Result<(), InputError> {
-        let (sum, sign) = (rule.has_server(), rule == Rule::Sign);
+        let (sum, takes_bits) = (rule.has_server(), rule.takes_bits());
         let misplaced = [
             ("dropouts", self.dropouts.is_some() && !sum),
             ("threat", self.threat.is_some() && !sum),
@@ -119,9 +131,9 @@ impl Options {
             ("committees", self.committees.is_some() && sum),
             ("fanout", self.fanout.is_some() && sum),
             ("q", self.q.is_some() && rule != Rule::Quantile),
-            ("bits", self.bits.is_some() && sign),
-            ("range", self.range.is_some() && sign),
-            ("clip", self.clip && sign),
+            ("bits", self.bits.is_some() && !takes_bits),
+            ("range", self.range.is_some() && !takes_bits),
+            ("clip", self.clip && !takes_bits),
         ];
         if let Some(&(option, _)) = misplaced.iter().find(|(_, misplaced)| *misplaced) {
             return Err(InputError::NotForRule { option, rule });

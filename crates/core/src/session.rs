@@ -100,12 +100,14 @@ impl Session {
     }
 
     /// The seed that seats the parties. It does not depend on the id, so nobody can try ids until the
-    /// seating suits them.
+    /// seating suits them. It does depend on the roster, whose order would otherwise pick the seats.
     pub(crate) fn seed(&self, kind: crate::Seed) -> Result<Digest, InputError> {
         match kind {
             crate::Seed::Roster => Ok(*self.roster.digest()),
             crate::Seed::Beacon => {
-                self.beacon.ok_or(InputError::Needs { option: "seed beacon", needs: "beacon" })
+                let beacon =
+                    self.beacon.ok_or(InputError::Needs { option: "seed beacon", needs: "beacon" })?;
+                Ok(hash("beacon seed", &(beacon, self.roster.digest())))
             }
         }
     }

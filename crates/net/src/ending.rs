@@ -55,12 +55,9 @@ fn named(attendance: &Attendance, missing: Missing) -> Vec<LeftOut> {
 /// The members that may have caused a failure. On committees one failure makes the others leave too, so
 /// leaving counts only against those whom the protocol names.
 fn suspects(attendance: &Attendance, failure: &Failure) -> Vec<LeftOut> {
-    use hushsum::committee::Failure::{Left, TooManyExcluded};
     let mut known = missing(attendance);
     let accused = match failure {
-        Failure::Protocol(AggregationError::Committee(
-            Left { parties } | TooManyExcluded { parties, .. },
-        )) => &parties[..],
+        Failure::Protocol(error @ AggregationError::Committee(_)) => error.named(),
         _ => &[],
     };
     let accused = accused.iter().filter(|&&party| party < attendance.federation().members().len());

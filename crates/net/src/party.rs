@@ -23,7 +23,8 @@ pub struct Contribution {
     pub update: Update,
     /// Its weight in a sum or mean; 1 by default. The other rules take none.
     pub weight: Option<u64>,
-    /// The model that all updates are taken relative to.
+    /// The model that all updates are taken relative to. Give the one that you trained from: a server that
+    /// has handed the sites different models can otherwise read one site's update from a sum.
     pub base: Option<Update>,
     /// Anything else that all sites must have been told alike, such as training instructions.
     pub context: Vec<u8>,

@@ -204,10 +204,16 @@ impl<'a, O: Send> Network<'a, O> {
 
     /// Gives each party of the batch some work, on its own account.
     fn work(&mut self, batch: &[usize], work: &(dyn Fn(&mut Node<'a, O>) + Sync)) {
-        if let [party] = *batch {
+        // A party that would keep one core busy while the others idle gets them all.
+        let is_odd = batch.len() == 1 || batch.len() % CORES.len() == 1 && batch.len() < 8 * CORES.len();
+        let (alone, batch) = batch.split_at(usize::from(is_odd));
+        if let [party] = *alone {
             let (node, clock) = (&mut self.nodes[party], ProcessTime::now());
             work(node);
-            return node.usage.cpu += clock.elapsed();
+            node.usage.cpu += clock.elapsed();
+        }
+        if batch.is_empty() {
+            return;
         }
         let (mut rest, mut passed) = (self.nodes.iter_mut(), 0);
         let queue = Mutex::new(

@@ -1,8 +1,9 @@
 //! The paper's engine, against the batched one, the rules in the clear, its cheaters and its cost model.
 
-use hushsum::committee::{Failure, Plan, Tree};
+use hushsum::committee::{Failure, Job, Plan};
 use hushsum::{
-    AggregationError, DType, Error, Inputs, Layout, OnExit, Options, Rule, Seed, Tensor, Update, plain,
+    AggregationError, DType, Error, Identity, Inputs, Layout, OnExit, Options, Rng, Roster, Rule, Seed,
+    Session, Tensor, Update, plain,
 };
 use hushsum_sim::committee::Cheat;
 use hushsum_sim::{Engine, Scenario, Simulated, bgw, generate, simulate, simulate_with_progress};
@@ -50,9 +51,14 @@ fn cheating(network: Network, cheat: Cheat, cheaters: &[usize]) -> Scenario {
     Scenario { cheat: Some(cheat.to_string()), cheaters: cheaters.to_vec(), ..scenario(network) }
 }
 
-/// Parties that fill exactly `t` seats of every committee.
-fn worst_cheaters(plan: &Plan) -> Vec<usize> {
-    let tree = Tree::new(plan.tree(), &BEACON);
+/// Parties that fill exactly `t` seats of every committee, as the first repeatable run seats them.
+fn worst_cheaters(plan: &Plan, layout: Layout) -> Vec<usize> {
+    let keys = &mut Rng::insecure_from_seed(0);
+    let roster =
+        Roster::new((0..plan.parties()).map(|_| Identity::generate(keys).public()).collect()).unwrap();
+    let job =
+        Job::new(plan.clone(), Session { beacon: Some(BEACON), ..Session::new("", roster, layout) }).unwrap();
+    let tree = job.tree();
     let (mut order, rng) = ((0..plan.parties()).collect::<Vec<_>>(), &mut StdRng::seed_from_u64(0));
     let attempt = |_| {
         let (mut room, mut cheaters) = (vec![plan.tree().tolerated; tree.committees().len()], Vec::new());
@@ -127,8 +133,10 @@ fn both_engines_treat_dropouts_and_cheaters_alike() {
 fn cheaters_in_every_committee_keep_to_the_bracket() {
     for (network, repeats) in [(SINGLE, 3), (FOUR_LEVELS, 1), (UNEVEN, 1)] {
         let updates = generate(network.0, 16, 4);
-        let (cheaters, honest) =
-            (worst_cheaters(&plan(&scenario(network), &updates)), run(&scenario(network), &updates));
+        let (cheaters, honest) = (
+            worst_cheaters(&plan(&scenario(network), &updates), updates[0].layout()),
+            run(&scenario(network), &updates),
+        );
         for (&cheat, repeat) in
             Cheat::VARIANTS.iter().flat_map(|cheat| (0..repeats).map(move |repeat| (cheat, repeat)))
         {

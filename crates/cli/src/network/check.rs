@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
+use hushsum::beacon::Round;
 use hushsum_net::{Federation, Key, Shape, key};
 
 use crate::error::Error;
@@ -51,6 +53,20 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     Ok(())
 }
 
+/// Whoever knows the round while the file can still change, picks the committees.
+fn seed(round: Round) -> String {
+    match round.published_at().map(|due| due.duration_since(SystemTime::now())) {
+        Some(Ok(left)) => {
+            format!("{round}, due in {}. Compare fingerprints before then", text::seconds(left.as_secs_f64()))
+        }
+        Some(Err(past)) => format!(
+            "{round}, out for {}. It is safe only if this fingerprint was fixed before then",
+            text::seconds(past.duration().as_secs_f64())
+        ),
+        None => round.to_string(),
+    }
+}
+
 pub fn describe(
     federation: &Federation,
     path: &Path,
@@ -67,7 +83,7 @@ pub fn describe(
         ("Timeouts", format!("{round} for a round{growing}; {join} to join")),
     ];
     rows.extend(federation.options().on_exit.map(|on_exit| ("On exit", on_exit.to_string())));
-    rows.extend(federation.beacon().map(|round| ("Seed", round.to_string())));
+    rows.extend(federation.beacon().map(|round| ("Seed", seed(round))));
     let about = |site: &hushsum_net::Site, dialled: bool| {
         let address = site.address.as_ref().filter(|_| dialled).map(|address| format!(" at {address}"));
         format!("{}{}, {:.24}…", site.name, address.unwrap_or_default(), key::spell(&site.key))

@@ -47,13 +47,26 @@ impl Plan {
         let total = sent + seats(0) * self.distinct(peers) * channel::HELLO_LEN as f64;
 
         let rounds = 1 + self.passes() * (3 + 2 * tree.levels.len());
-        // An opening beside the reports saves one hop, and dealing beside the votes saves two.
-        let later = if self.overlaps_passes() { self.passes().saturating_sub(1) } else { 0 };
         Cost {
             rounds,
-            hops: rounds - later - 2 * later.saturating_sub(1),
+            hops: rounds - self.overlapped_hops(),
             bytes: Traffic { party_max: self.busiest() as u128, server: 0, total: total as u128 },
         }
+    }
+
+    /// Opening beside the reports saves a step one hop, and dealing the next beside the votes saves two more.
+    fn overlapped_hops(&self) -> usize {
+        let (schedule, segments) = (self.schedule(), self.schedule().segments());
+        if !self.overlaps_steps() || segments == 0 {
+            return 0;
+        }
+        3 * (self.passes() - segments) - if schedule.steps(segments - 1) > 1 { 2 } else { 0 }
+    }
+
+    /// How many times the traffic of its heaviest pass the whole run has, rounded down.
+    pub fn full_passes(&self) -> usize {
+        let heaviest = self.schedule().active(0, 0).max(1);
+        (self.sum_over_passes(|tally, _| tally.values as f64) as usize / heaviest).max(1)
     }
 
     /// The longest message that an honest party can send, faults included.

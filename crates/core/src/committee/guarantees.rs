@@ -8,12 +8,16 @@ impl Plan {
     pub fn guarantees(&self) -> Vec<String> {
         let (parties, faulty) = (self.parties(), self.faulty);
         let seen = match self.keys {
+            Keys::Mean(grid) if grid.bits as usize <= self.tally(1).limb_bits() => "the exact sums",
             Keys::Mean(_) => "the sums of the values' high and low parts",
-            _ => "how many values lie below each pivot of the search",
+            Keys::Sign => "how many values are positive",
+            Keys::Float { .. } | Keys::Linear(_) => "how many values lie below each pivot of the search",
         };
         let exit = match self.on_exit {
+            OnExit::Continue if self.passes() == self.schedule().segments() => "the others finish without it",
             OnExit::Continue => {
-                "the others finish, and those who see the counts can learn about one bit of each of its values"
+                "the others finish, and those who see the counts can learn on which side of the result each of \
+                 its values lies, and much of a value that was near it"
             }
             OnExit::Fail => "the aggregation fails and names it, so that its values stay hidden",
         };
@@ -28,7 +32,7 @@ impl Plan {
                  {faulty} sees only such totals, even if it controls the network."
             ),
             self.describe_chance(),
-            format!("If a party leaves in mid-search, {exit}."),
+            format!("If a party leaves after the first count, {exit}."),
         ]
     }
 

@@ -34,25 +34,37 @@ impl Keys {
     const MAX_MEAN_BITS: u32 = 32;
 
     pub(super) fn new(rule: Rule, options: &Options) -> Result<Self, InputError> {
-        match (rule, options.bits, options.range) {
-            (Rule::Sign, ..) => Ok(Self::Sign),
-            (Rule::BoundedMean, Some(bits), _) if !(1..=Self::MAX_MEAN_BITS).contains(&bits) => {
-                Err(InputError::setting(
-                    "bits",
-                    bits,
-                    format!("the bounded mean takes 1 to {}", Self::MAX_MEAN_BITS),
-                ))
-            }
-            (Rule::BoundedMean, bits, range) => {
-                Ok(Self::Mean(Grid::new(bits.unwrap_or(24), range.unwrap_or(1.0))?))
-            }
-            (_, Some(bits), Some(range)) => Ok(Self::Linear(Grid::new(bits, range)?)),
-            (_, None, Some(_)) => Err(InputError::Needs { option: "range", needs: "bits" }),
+        match rule {
+            Rule::Median | Rule::Quantile => Self::for_search(options),
+            Rule::Sign => Ok(Self::Sign),
+            Rule::BoundedMean => Self::for_mean(options),
+            Rule::Sum | Rule::Mean => Err(InputError::setting("rule", rule, "it runs through a server")),
+        }
+    }
+
+    fn for_search(options: &Options) -> Result<Self, InputError> {
+        match (options.bits, options.range) {
+            (Some(bits), Some(range)) => Ok(Self::Linear(Grid::new(bits, range)?)),
+            (None, Some(_)) => Err(InputError::Needs { option: "range", needs: "bits" }),
             _ if options.clip => Err(InputError::Needs { option: "clip", needs: "range" }),
-            (_, Some(bits @ (0 | 65..)), _) => {
-                Err(InputError::setting("bits", bits, "it must be from 1 to 64"))
-            }
-            (_, bits, None) => Ok(Self::Float { bits: bits.unwrap_or(64) }),
+            (Some(bits @ (0 | 65..)), _) => Err(InputError::setting("bits", bits, "it must be from 1 to 64")),
+            (bits, None) => Ok(Self::Float { bits: bits.unwrap_or(64) }),
+        }
+    }
+
+    fn for_mean(options: &Options) -> Result<Self, InputError> {
+        let (bits, most) = (options.bits.unwrap_or(24), Self::MAX_MEAN_BITS);
+        if !(1..=most).contains(&bits) {
+            return Err(InputError::setting("bits", bits, format!("the bounded mean takes 1 to {most}")));
+        }
+        Ok(Self::Mean(Grid::new(bits, options.range.unwrap_or(1.0))?))
+    }
+
+    /// The bits of a key, if keys are added up in one step and not searched.
+    pub fn summed_bits(self) -> Option<u32> {
+        match self {
+            Self::Mean(grid) => Some(grid.bits),
+            Self::Float { .. } | Self::Linear(_) | Self::Sign => None,
         }
     }
 
@@ -121,12 +133,13 @@ impl Keys {
         Ok(())
     }
 
-    /// Writes the values that a search's keys stand for; bits past their width are ignored.
+    /// Writes the values that a search's keys stand for, or the sums of `counted` parties' keys. A key's
+    /// bits past its width are ignored.
     pub(super) fn decode(
         self,
         frame: Frame,
         start: usize,
-        keys: &mut [u64],
+        (keys, counted): (&mut [u64], usize),
         out: &mut [u8],
     ) -> Result<(), InputError> {
         let dtype = frame.spec.dtype;
@@ -138,7 +151,10 @@ impl Keys {
                 pairs.for_each(|(value, key)| *value = grid.value((key >> unused) as f64 - 0.5))
             }
             Self::Sign => pairs.for_each(|(value, key)| *value = (key >> 63) as f64 * 2.0 - 1.0),
-            _ => {
+            Self::Mean(grid) => {
+                pairs.for_each(|(value, sum)| *value = grid.value(*sum as f64 / counted as f64))
+            }
+            Self::Float { .. } | Self::Linear(_) => {
                 let (kept, above) = (u64::MAX << unused, 64 - dtype.bits());
                 map(keys, move |key| unordered(dtype, key, kept) >> above);
                 dtype.write_bits(keys, out);

@@ -29,6 +29,8 @@ pub struct Member {
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
     pub me: usize,
+    /// How often this state was saved and restored.
+    pub restores: u64,
     rng: Rng,
     phase: Phase,
     /// The hash of all verdicts so far.
@@ -69,6 +71,7 @@ impl Member {
         let (history, excluded, early, aborts, patience) = Default::default();
         let state = State {
             me,
+            restores: 0,
             rng,
             phase: Phase::Unstarted,
             history,

@@ -30,6 +30,7 @@ mod search;
 mod seat;
 mod sizing;
 mod tally;
+mod task;
 mod total;
 mod tree;
 
@@ -43,9 +44,10 @@ pub use party::Party;
 pub(crate) use plain::plain;
 pub use plan::Plan;
 pub use schedule::{Pass, Schedule};
-pub use search::{Input, Search, Task};
+pub use search::Search;
 pub use sizing::{MAX_MEMBERS, Sizing};
 pub use tally::{Tally, Verdict};
+pub use task::{Input, Task};
 pub use tree::{Committee, Place, Tree, TreeShape};
 
 /// What a party ends with.

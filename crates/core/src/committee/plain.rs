@@ -4,14 +4,13 @@ use hushsum_math::select::Table;
 use rayon::prelude::*;
 
 use super::schedule::Piece;
-use super::search::split;
-use super::{Input, Keys, Plan, Task};
+use super::task::split;
+use super::{Input, Plan, Task};
 use crate::encoding::BLOCK;
 use crate::{InputError, Inputs, Layout, Update};
 
 pub(crate) fn plain(plan: &Plan, layout: &Layout, inputs: Inputs) -> Result<Update, InputError> {
-    let input = |(party, update): (usize, &Update)| Input::new(plan, update.clone(), party);
-    let all: Vec<Input> = inputs.updates.par_iter().enumerate().map(input).collect();
+    let all: Vec<Input> = inputs.updates.par_iter().map(|update| Input::new(plan, update.clone())).collect();
     Task { plan, layout, base: inputs.base }
         .in_the_clear(&all.iter().enumerate().collect::<Vec<_>>(), plan.rank)
 }
@@ -40,7 +39,7 @@ impl Task<'_> {
         words: &mut [u64],
     ) -> Result<(), InputError> {
         let bits = self.plan.keys.width(self.layout.tensors()[piece.tensor].dtype);
-        let is_search = !matches!(self.plan.keys, Keys::Mean(_));
+        let is_search = self.plan.keys.summed_bits().is_none();
         let mut table = is_search.then(|| Table::new(inputs.len(), piece.len, bits));
         let keys = &mut [0; BLOCK][..piece.len];
         for (row, &(party, input)) in inputs.iter().enumerate() {

@@ -43,9 +43,6 @@ impl Plan {
         cost: impl Fn(&Self) -> f64,
     ) -> Result<Self, InputError> {
         let Sizing { parties, faulty, .. } = sizing;
-        if rule.has_server() {
-            return Err(InputError::NotForRule { option: "committees", rule });
-        }
         crate::plan::check(rule, parties, layout, options)?;
         let keys = Keys::new(rule, options)?;
         let draft = Self {
@@ -146,9 +143,10 @@ impl Plan {
         &self.schedule
     }
 
-    /// Whether the passes after the first overlap. The same parties count in all of them, or the run fails,
-    /// so their counts may be opened, and the search may go on, while the committee still agrees on which.
-    pub fn overlaps_passes(&self) -> bool {
+    /// Whether the steps after a segment's first overlap. The same parties count in all of them, or the run
+    /// fails, so their counts may be opened, and the search may go on, while the committee still agrees on
+    /// which. A first step never does: in a one-step rule, a cheater could see the total before it deals.
+    pub fn overlaps_steps(&self) -> bool {
         self.on_exit == OnExit::Fail && self.tree.levels.len() == 1
     }
 

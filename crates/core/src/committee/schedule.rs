@@ -120,7 +120,7 @@ impl Schedule {
 
 /// The bounded mean deals all bits of its keys at once.
 fn steps(keys: Keys, dtype: DType) -> u32 {
-    if let Keys::Mean(_) = keys { 1 } else { keys.width(dtype) }
+    if keys.summed_bits().is_some() { 1 } else { keys.width(dtype) }
 }
 
 /// Consecutive values of one tensor: at most a [`BLOCK`].

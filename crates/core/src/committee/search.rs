@@ -4,129 +4,15 @@
 //! Bisecting keys settles one bit of the result in each step, so the search runs on *planes*: bit `s`
 //! of 64 keys at a time.
 
-use std::sync::OnceLock;
-
+use hushsum_math::Wiped;
 use hushsum_math::bits::transpose;
-use hushsum_math::{Wiped, wipe};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::keys::Source;
-use super::schedule::{Piece, pieces};
-use super::{Keys, Pass, Plan, Verdict};
-use crate::crypto::Digest;
-use crate::encoding::{BLOCK, Dither, Frame};
+use super::task::{TASK, split};
+use super::{Input, Pass, Task, Verdict};
+use crate::encoding::BLOCK;
 use crate::{InputError, Layout, Update};
-
-/// Blocks that are worth waking a thread for.
-const TASK: usize = 16;
-
-/// The public side of a rule: everything that keys and results depend on.
-#[derive(Clone, Copy)]
-pub struct Task<'a> {
-    /// The plan.
-    pub plan: &'a Plan,
-    /// The layout that it was made for.
-    pub layout: &'a Layout,
-    /// The model that updates are taken relative to.
-    pub base: Option<&'a Update>,
-}
-
-/// One party's update, ready to be turned into keys.
-pub struct Input {
-    update: Update,
-    digest: OnceLock<Digest>,
-    dither: Option<Box<Dither>>,
-}
-
-impl Input {
-    /// The input of `party`, whose layout the caller has checked.
-    pub fn new(plan: &Plan, update: Update, party: usize) -> Self {
-        let input = Self { update, digest: OnceLock::new(), dither: None };
-        Self {
-            dither: matches!(plan.keys, Keys::Mean(_)).then(|| Dither::new(input.digest(), party).into()),
-            ..input
-        }
-    }
-
-    /// The update's hash, which a search in the clear never needs.
-    pub(super) fn digest(&self) -> &Digest {
-        self.digest.get_or_init(|| self.update.digest())
-    }
-}
-
-impl Task<'_> {
-    /// Refuses an input that has a value without a key.
-    pub fn check(self, input: &Input) -> Result<(), InputError> {
-        let pieces = pieces(self.plan.keys, self.layout, 0..self.layout.values());
-        let fault = |&piece: &Piece| {
-            let keys = &mut [0; BLOCK][..piece.len];
-            let fault = self.encode(input, piece, keys).err();
-            wipe(keys);
-            fault
-        };
-        pieces.par_iter().with_min_len(TASK).find_map_first(fault).map_or(Ok(()), Err)
-    }
-
-    pub(super) fn pieces(self, segment: usize) -> Vec<Piece> {
-        pieces(self.plan.keys, self.layout, self.plan.schedule().range(segment))
-    }
-
-    pub(super) fn encode(self, input: &Input, piece: Piece, keys: &mut [u64]) -> Result<(), InputError> {
-        let source = Source { clip: self.plan.clip, dither: input.dither.as_deref() };
-        let tensor = &input.update.tensors()[piece.tensor];
-        self.plan.keys.encode(&source, self.frame(piece), tensor, (piece.start, piece.coordinate), keys)
-    }
-
-    /// Writes a segment of the result, from a search's keys or from a mean's sums over `counted` parties.
-    pub(super) fn write(
-        self,
-        segment: usize,
-        words: &mut [u64],
-        counted: usize,
-        result: &mut [Vec<u8>],
-    ) -> Result<(), InputError> {
-        let mut rests: Vec<Option<&mut [u8]>> = result.iter_mut().map(|bytes| Some(&mut bytes[..])).collect();
-        let (pieces, mut places) = (self.pieces(segment), Vec::new());
-        for (index, piece) in pieces.iter().enumerate() {
-            let size = self.layout.tensors()[piece.tensor].dtype.size();
-            let skipped = if index == 0 { piece.start * size } else { 0 };
-            let rest = rests[piece.tensor].take().expect("put back below");
-            let (out, rest) = rest[skipped..].split_at_mut(piece.len * size);
-            rests[piece.tensor] = Some(rest);
-            places.push(out);
-        }
-        let write = |((piece, words), out): ((Piece, &mut [u64]), &mut [u8])| match self.plan.keys {
-            Keys::Mean(grid) => {
-                let means = &mut [0.0; BLOCK][..piece.len];
-                means
-                    .iter_mut()
-                    .zip(words)
-                    .for_each(|(mean, sum)| *mean = grid.value(*sum as f64 / counted as f64));
-                self.frame(piece).write_nearest(piece.start, means, out).err()
-            }
-            keys => keys.decode(self.frame(piece), piece.start, words, out).err(),
-        };
-        split(&pieces, words)
-            .into_par_iter()
-            .zip(places)
-            .with_min_len(TASK)
-            .find_map_first(write)
-            .map_or(Ok(()), Err)
-    }
-
-    fn frame(&self, piece: Piece) -> Frame<'_> {
-        Frame::new(self.layout, self.base, piece.tensor)
-    }
-}
-
-/// Pairs each piece with its words.
-pub(super) fn split<'a>(pieces: &[Piece], mut words: &'a mut [u64]) -> Vec<(Piece, &'a mut [u64])> {
-    pieces
-        .iter()
-        .map(|&piece| (piece, words.split_off_mut(..piece.len).expect("a word for each value")))
-        .collect()
-}
 
 /// A party's place in the search of the current segment, and its result so far.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -159,7 +45,7 @@ impl Search {
             self.begin(task, input, pass.segment)?;
         }
         let mut planes = self.planes.chunks(self.below.len());
-        if let Keys::Mean(_) = task.plan.keys {
+        if task.plan.keys.summed_bits().is_some() {
             return Ok(planes.rev().map(|plane| plane.to_vec().into()).collect());
         }
         let words = planes
@@ -198,7 +84,7 @@ impl Search {
     /// Follows the verdict on a pass.
     pub fn advance(&mut self, task: Task, pass: Pass, verdict: &Verdict) -> Result<(), InputError> {
         let counted = task.plan.parties().saturating_sub(verdict.excluded).max(1);
-        if let Keys::Mean(_) = task.plan.keys {
+        if task.plan.keys.summed_bits().is_some() {
             return task.write(pass.segment, &mut verdict.words.clone(), counted, &mut self.result);
         }
         let words = self.below.len();

@@ -1,6 +1,6 @@
 //! One seat's work in a pass: gather the counts, send them up or open them, and pass the verdict down.
 //!
-//! Where [passes overlap](super::Plan::overlaps_passes), a seat opens with its report, and leaves the pass
+//! Where [steps overlap](super::Plan::overlaps_steps), a seat opens with its report, and leaves the pass
 //! after a unanimous one. That pass's agreement then trails behind, and until it ends the seat deals and
 //! reports but starts no timer, since others may still be in a dispute.
 
@@ -44,7 +44,7 @@ impl Turn<'_> {
     }
 
     fn may_overlap(&self) -> bool {
-        self.job.plan().overlaps_passes() && self.pass.index > 0
+        self.job.plan().overlaps_steps() && self.pass.step > 0
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Tally {
     pub values: usize,
     /// The bits that each party deals for a coordinate.
     pub planes: usize,
-    mean: bool,
+    summed: bool,
     parties: usize,
     rank: usize,
     slots: usize,
@@ -40,12 +40,10 @@ impl Verdict {
 
 impl Tally {
     pub(super) fn new(keys: Keys, rank: usize, shape: &super::TreeShape, values: usize) -> Self {
-        let (mean, planes) =
-            if let Keys::Mean(grid) = keys { (true, grid.bits as usize) } else { (false, 1) };
         Self {
             values,
-            planes,
-            mean,
+            planes: keys.summed_bits().unwrap_or(1) as usize,
+            summed: keys.summed_bits().is_some(),
             parties: shape.parties,
             rank,
             slots: shape.slots,
@@ -60,7 +58,7 @@ impl Tally {
 
     /// The rows that go up the tree and are opened. In a tree they come in whole blocks of `slots`.
     pub fn rows(&self) -> usize {
-        let rows = if self.mean {
+        let rows = if self.summed {
             self.planes.div_ceil(self.limb_bits()) * self.plane_rows()
         } else {
             self.packed_rows()
@@ -82,7 +80,7 @@ impl Tally {
     }
 
     /// The planes of a mean that one element can sum over all parties.
-    fn limb_bits(&self) -> usize {
+    pub(super) fn limb_bits(&self) -> usize {
         F::BITS as usize - self.count_bits()
     }
 
@@ -95,10 +93,10 @@ impl Tally {
     /// weighted here, while still shared, so that nobody sees the count of a single bit.
     pub fn compress(&self, sums: &[F]) -> Wiped<F> {
         let mut rows = Wiped::zeros(self.rows());
-        let run = if self.mean { self.plane_rows() } else { self.packed_rows() };
+        let run = if self.summed { self.plane_rows() } else { self.packed_rows() };
         for (index, terms) in sums[..self.bit_rows()].chunks(run).enumerate() {
             let limb = (index / self.limb_bits(), index % self.limb_bits());
-            let (target, shift) = if self.mean { limb } else { (0, index * self.count_bits()) };
+            let (target, shift) = if self.summed { limb } else { (0, index * self.count_bits()) };
             vector::add_scaled(&mut rows[target * run..], terms, F::new(1 << shift));
         }
         rows
@@ -124,7 +122,7 @@ impl Tally {
             #[inline(always)]
             || {
                 for (totals, opened) in slots {
-                    if self.mean {
+                    if self.summed {
                         for (limb, opened) in
                             opened.chunks(per_slot).take(self.planes.div_ceil(self.limb_bits())).enumerate()
                         {
@@ -152,7 +150,7 @@ impl Tally {
 
     /// The verdict on the opened secrets.
     pub fn decide(&self, opened: &[F], excluded: usize) -> Verdict {
-        let words = if self.mean {
+        let words = if self.summed {
             let mask = u64::MAX >> (64 - self.verdict_bits());
             self.totals(opened, |sum: u64, limb, shift| (sum + (u64::from(limb) << shift)) & mask).release()
         } else {
@@ -172,11 +170,11 @@ impl Tally {
     }
 
     fn verdict_bits(&self) -> u32 {
-        if self.mean { (self.planes + self.count_bits()) as u32 } else { 64 }
+        if self.summed { (self.planes + self.count_bits()) as u32 } else { 64 }
     }
 
     fn verdict_words(&self) -> usize {
-        if self.mean { self.values } else { self.values.div_ceil(64) }
+        if self.summed { self.values } else { self.values.div_ceil(64) }
     }
 
     /// The length of an encoded verdict.

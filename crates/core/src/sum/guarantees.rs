@@ -46,8 +46,9 @@ impl Plan {
         }
         sentences.push(self.encoding.describe());
         sentences.push(
-            "Not hidden: differences between aggregations, and coordinates that one client alone touches. Not \
-             prevented: a cheating client can skew or spoil the result."
+            "Not hidden: differences between aggregations, coordinates that one client alone touches, and, \
+             without --base, the update of a client that was given a model of its own. Not prevented: a \
+             cheating client can skew or spoil the result."
                 .into(),
         );
         sentences

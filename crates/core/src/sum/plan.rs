@@ -123,8 +123,7 @@ impl Plan {
                 format!("two clients must be honest, so at most {} of {parties} may collude", parties - 2);
             return Err(InputError::setting("faulty", colluders, expected));
         }
-        // Against a lying server, any two cohorts must have an honest client in common.
-        let overlapping = if threat == Threat::Curious { 0 } else { (parties + colluders) / 2 + 1 };
+        let overlapping = quorum_of_all(threat, parties, colluders);
         let most_dropouts = parties - overlapping.max(colluders + 2);
         let dropouts = options.dropouts.unwrap_or(most_dropouts);
         if dropouts > most_dropouts {
@@ -199,11 +198,16 @@ impl Plan {
             neighbours: parties - 1,
             threshold: self.minimum_cohort,
             witnesses: guarded * parties,
-            quorum: guarded * ((parties + self.colluders) / 2 + 1),
+            quorum: quorum_of_all(self.threat, parties, self.colluders),
             ring: None,
             ..self.clone()
         }
     }
+}
+
+/// Against a lying server, any two cohorts must have an honest client in common.
+fn quorum_of_all(threat: Threat, parties: usize, colluders: usize) -> usize {
+    if threat == Threat::Curious { 0 } else { (parties + colluders) / 2 + 1 }
 }
 
 /// Bisects `1..=limit` for a least size that fits. Rounding makes the boundary ragged, so a slightly

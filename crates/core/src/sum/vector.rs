@@ -258,7 +258,7 @@ pub(crate) fn plain(plan: &Plan, _: &Layout, inputs: Inputs) -> Result<Update, I
         let weight = inputs.weight(party);
         plan.encoding.check_weight(weight).map_err(|error| error.of_party(party))?;
         let digest = plan.encoding.grid().map_or_else(Digest::default, |_| update.digest());
-        sources.push((Source { plan, base: inputs.base, update, weight }, Dither::new(&digest, party)));
+        sources.push((Source { plan, base: inputs.base, update, weight }, Dither::new(&digest)));
     }
     let mut sums = vec![0u64; plan.vector.trailer().words.start];
     first_error(sums.par_chunks_mut(BLOCK).enumerate().map(|(block, sums)| {

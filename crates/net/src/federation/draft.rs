@@ -142,10 +142,10 @@ impl Draft {
             self.timeouts(),
         );
         if self.options.seed == Seed::Beacon {
-            let round = Chain::Quicknet.first_round_after(SystemTime::now() + Duration::from_secs(600));
+            let round = Chain::Quicknet.first_round_after(SystemTime::now() + Duration::from_secs(24 * 3600));
             _ = write!(
                 text,
-                "\n# Name a round that comes out only after all keys are in this file.\n\
+                "\n# Name a round that comes out only after all sites have compared the fingerprint.\n\
                  [beacon]\nchain = \"{}\"\nround = {}\n# published = '<the JSON from {}>'\n",
                 round.chain,
                 round.number,
@@ -172,7 +172,9 @@ impl Draft {
         let (mut set, default) = (table(&self.options), table(&Options::default()));
         set.retain(|name, value| default.get(name) != Some(value));
         let mut text = String::new();
-        for (name, example, comment) in if self.rule.has_server() { SUM_HINTS } else { COMMITTEE_HINTS } {
+        let hints = if self.rule.has_server() { SUM_HINTS } else { COMMITTEE_HINTS };
+        for (name, example, comment) in hints.iter().filter(|hint| hint.0 != "bits" || self.rule.takes_bits())
+        {
             let line = set
                 .remove(*name)
                 .map_or(format!("# {name} = {example}"), |value| format!("{name} = {value}"));

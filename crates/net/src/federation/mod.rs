@@ -213,7 +213,7 @@ impl Federation {
     }
 
     /// The timeouts under a plan. Unless the file fixes it, a round's grows by the time that the traffic
-    /// of a whole sum, or of one step of a search, takes on the slowest link.
+    /// of a whole sum, or of a search's heaviest step, takes on the slowest link.
     pub fn timeouts(&self, plan: &Plan) -> Timeouts {
         let traffic = plan.cost().bytes;
         let (member, server, steps) = match plan {
@@ -221,7 +221,7 @@ impl Federation {
             Plan::Sum(_) => (traffic.party_max, traffic.server, 1),
             Plan::Committee(plan) => {
                 let relayed = if self.shape == Shape::Relay { 2 * traffic.total } else { 0 };
-                (traffic.party_max, relayed, plan.passes().max(1) as u128)
+                (traffic.party_max, relayed, plan.full_passes() as u128)
             }
         };
         let seconds = 8 * member.max(server / SERVER_ADVANTAGE) / steps / u128::from(self.bandwidth);

@@ -63,7 +63,7 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
     let party = |(party, update): (usize, &Update)| {
         let is_extreme = matches!(roles[party], Way::Cheat(Cheat::Extreme | Cheat::Mixed));
         let update = if is_extreme { extreme(&job, update) } else { update.clone() };
-        (Input::new(plan, update, party), Search::new(task.layout))
+        (Input::new(plan, update), Search::new(task.layout))
     };
     let mut parties: Vec<(Input, Search)> = inputs.updates.iter().enumerate().map(party).collect();
 

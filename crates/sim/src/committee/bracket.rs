@@ -1,7 +1,7 @@
 //! What a committee rule promises, computed in float64 with none of the protocol's code.
 
 use hushsum::committee::{Keys, Plan};
-use hushsum::{DType, Tensor, Update};
+use hushsum::{DType, Rule, Tensor, Update};
 use hushsum_math::simd::vectorized;
 use rayon::prelude::*;
 
@@ -26,9 +26,10 @@ pub fn distance(plan: &Plan, honest: &[&Update], base: Option<&Update>, result: 
             base: base.map_or_else(zeros, read),
             result: read(result),
         };
-        match plan.keys() {
-            Keys::Mean(grid) => block.beyond_the_mean(plan, grid.range).max(so_far),
-            _ => block.beyond_the_ranks(plan, so_far),
+        match (plan.rule(), plan.keys()) {
+            (Rule::Median | Rule::Quantile | Rule::Sign, _) => block.beyond_the_ranks(plan, so_far),
+            (Rule::BoundedMean, Keys::Mean(grid)) => block.beyond_the_mean(plan, grid.range).max(so_far),
+            (Rule::BoundedMean | Rule::Sum | Rule::Mean, _) => unreachable!("no committee has such a plan"),
         }
     };
     starts.collect::<Vec<_>>().into_par_iter().fold(|| 0.0, farthest).reduce(|| 0.0, f64::max)

@@ -80,7 +80,7 @@ pub(crate) fn cheaters(stage: &Stage, plan: &Plan) -> BTreeSet<usize> {
 /// Finds a bad input before anything runs, where on a network the others would go on without it.
 pub(crate) fn check_inputs(job: &Job, updates: &[Update]) -> Result<(), InputError> {
     let fault = |(party, update): (usize, &Update)| {
-        let input = hushsum::committee::Input::new(job.plan(), update.clone(), party);
+        let input = hushsum::committee::Input::new(job.plan(), update.clone());
         job.task().check(&input).err().map(|error| error.of_party(party))
     };
     updates.par_iter().enumerate().find_map_first(fault).map_or(Ok(()), Err)

@@ -153,7 +153,7 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<(Finished, Sample), Error>
             let input = real
                 .first()
                 .filter(|place| job.committee(place.committee).level == 0)
-                .map(|_| Input::new(job.plan(), update.clone(), me));
+                .map(|_| Input::new(job.plan(), update.clone()));
             let member = (!real.is_empty())
                 .then(|| Member::new(job.clone(), Arc::new(identity), me, &real, input, rng));
             let actor =

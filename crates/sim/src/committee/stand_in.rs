@@ -41,7 +41,7 @@ impl StandIns {
     ) -> Result<Self, InputError> {
         let subtree = |&committee: &usize| {
             let voter = |party: usize| {
-                (Input::new(job.plan(), updates[party].clone(), party), Search::new(&job.session().layout))
+                (Input::new(job.plan(), updates[party].clone()), Search::new(&job.session().layout))
             };
             let voters = parties_below(job, committee).into_iter().map(voter).collect();
             (committee, Subtree { voters, columns: Wiped::default(), fresh: Wiped::default() })

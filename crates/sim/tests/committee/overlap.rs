@@ -33,6 +33,16 @@ fn a_pass_takes_two_hops_and_gives_the_same_result() {
     }
 }
 
+/// In a step that opens early, a cheater can see the honest total before it settles on its own input.
+#[test]
+fn a_one_step_rule_opens_no_segment_early() {
+    let options = Options { on_exit: Some(OnExit::Fail), faulty: Some(1), ..Options::default() };
+    let stage = Stage::new(Rule::BoundedMean, 4, 50_000, &options, 0);
+    let (plan, hop) = (stage.job.plan(), stage.job.session().timeouts.round);
+    assert_eq!((plan.passes(), plan.cost().hops), (2, 11));
+    assert_eq!(stage.run(|_| Role::Honest, &mut |_: Transit| Some(hop)).elapsed, 11 * hop);
+}
+
 /// A relay lets party 3's first dealing reach one member only. Sums with and without it must not both appear.
 #[test]
 fn the_first_count_is_not_opened_early() {

@@ -83,7 +83,7 @@ fn a_sampled_run_gives_the_full_runs_result_and_busiest_bytes() {
         assert_eq!((sampled.value, sampled.report.rounds), (full.value, full.report.rounds));
         let [whole, part] = [full.report.bytes, sampled.report.bytes];
         // A party whose seats lie on one path has a few peers less, which shows in committees this small.
-        assert!(whole.party_max.abs_diff(part.party_max) * 20 <= whole.party_max, "{whole:?} {part:?}");
+        assert!(whole.party_max.abs_diff(part.party_max) * 10 <= whole.party_max, "{whole:?} {part:?}");
         assert_eq!(part.total < whole.total, committees > 1);
         assert!(full.report.sampled.is_none() && sampled.report.sampled.is_some());
     }

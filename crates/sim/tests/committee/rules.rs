@@ -186,6 +186,7 @@ struct Restarting {
     job: Arc<Job>,
     me: usize,
     update: Update,
+    ledger: MemoryLedger,
 }
 
 impl Machine for Restarting {
@@ -193,7 +194,13 @@ impl Machine for Restarting {
 
     fn receive(&mut self, now: Time, inbox: Vec<Envelope>) {
         let saved = self.party.take().unwrap().save();
-        let party = Party::restore(self.job.clone(), identity(self.me).into(), self.update.clone(), &saved);
+        let party = Party::restore(
+            self.job.clone(),
+            identity(self.me).into(),
+            self.update.clone(),
+            &self.ledger,
+            &saved,
+        );
         self.party.insert(party.unwrap()).receive(now, inbox);
     }
     fn send(&mut self) -> Vec<Envelope> {
@@ -237,13 +244,15 @@ fn a_party_can_be_saved_and_restored_between_any_two_steps() {
             &MemoryLedger::default(),
             Rng::insecure_from_seed(99 + me as u64),
         );
-        network.add(0, move || Ok(Restarting { party: Some(party?), job, me, update }));
+        network.add(0, move || {
+            Ok(Restarting { party: Some(party?), job, me, update, ledger: MemoryLedger::default() })
+        });
     }
     assert_eq!(stage.verify(&network.run(&mut instant, &mut |_| true), &[0]), [0]);
 }
 
 #[test]
-fn a_saved_state_is_refused_if_damaged_or_misplaced() {
+fn a_saved_state_is_refused_if_damaged_misplaced_or_used() {
     let [stage, other] = [1, 2].map(|seed| Stage::new(Rule::Median, 4, 5, &short_search(1), seed));
     let party = Party::new(
         stage.job.clone(),
@@ -252,11 +261,13 @@ fn a_saved_state_is_refused_if_damaged_or_misplaced() {
         &MemoryLedger::default(),
         Rng::system(),
     );
-    let saved = party.unwrap().save();
+    let (saved, ledger) = (party.unwrap().save(), MemoryLedger::default());
     let restore = |job: &Arc<Job>, party, update: usize, saved: &[u8]| {
-        Party::restore(job.clone(), identity(party).into(), stage.updates[update].clone(), saved).err()
+        Party::restore(job.clone(), identity(party).into(), stage.updates[update].clone(), &ledger, saved)
+            .err()
     };
     assert_eq!(restore(&stage.job, 0, 0, &saved), None);
+    assert_eq!(restore(&stage.job, 0, 0, &saved), Some(LedgerError::IdUsed { id: "test 1".into() }.into()));
     assert_eq!(restore(&stage.job, 0, 1, &saved), Some(hushsum::InputError::OtherUpdate));
     let altered = [&saved[..50], &[!saved[50]], &saved[51..]].concat();
     for refusal in [
@@ -279,4 +290,17 @@ fn an_id_and_a_vector_are_each_used_once() {
     assert_eq!(join(&first, &first.updates[1]), Some(LedgerError::IdUsed { id: "test 1".into() }.into()));
     assert_eq!(join(&second, &first.updates[0]), Some(LedgerError::VectorUsed.into()));
     assert_eq!(join(&third, &first.updates[1]), None);
+}
+
+/// Otherwise whoever knows an update could tell from the rounding errors which party sent it.
+#[test]
+fn random_rounding_does_not_show_whose_update_is_whose() {
+    let options = Options { bits: Some(4), range: Some(1.0), ..Options::default() };
+    let updates = generate(4, 200, 0);
+    let reversed: Vec<Update> = updates.iter().rev().cloned().collect();
+    for rule in [Rule::Mean, Rule::BoundedMean] {
+        let [forward, backward] =
+            [&updates, &reversed].map(|updates| run(rule, options.clone(), Inputs::new(updates)));
+        assert_eq!(forward.value, backward.value);
+    }
 }

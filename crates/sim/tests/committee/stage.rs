@@ -59,7 +59,7 @@ impl Stage {
     /// A party without its channels, whose handshakes would take most of a small run's time.
     pub fn bare<'a>(&self, party: usize, script: Box<dyn Script + 'a>, rng: Rng) -> Puppet<'a> {
         let (job, identity) = (self.job.clone(), Arc::new(identity(party)));
-        let input = Input::new(job.plan(), self.updates[party].clone(), party);
+        let input = Input::new(job.plan(), self.updates[party].clone());
         let places: Vec<_> = job.tree().places(party).collect();
         let member = Member::new(job.clone(), identity.clone(), party, &places, Some(input), rng);
         Puppet::new(member, job, identity, script)

@@ -105,7 +105,7 @@ impl Client {
         let (job, party, weight) = (self.job.clone(), self.state.party, self.state.weight.0);
         let update = self.update.take().expect("the update is kept until it has been uploaded");
         let source = Source { plan: &job.plan, base: job.session.base.as_ref(), update: &update, weight };
-        let dither = Dither::new(&self.state.update_digest, party);
+        let dither = Dither::new(&self.state.update_digest);
         let mut masks = Vec::with_capacity(job.plan.neighbours + 1);
         let pairs = job.neighbours(party).zip(&stage.pair_masks);
         masks.extend(pairs.filter_map(|(other, secret)| Some(pair_mask(secret.as_ref()?, party, other))));

@@ -81,7 +81,7 @@ impl Plan {
     pub fn of_cheater(job: &Job, rng: &mut StdRng) -> Self {
         // Passes overlap from the second on, and only for a cheater that still counts then.
         let (plan, members) = (job.plan(), job.code(0).members);
-        let waits = plan.overlaps_passes() && plan.passes() > 1 && rng.random_ratio(3, 4);
+        let waits = plan.overlaps_steps() && plan.passes() > 1 && rng.random_ratio(3, 4);
         let focus = rng.random_range(usize::from(waits)..plan.passes());
         let (cheats, count) = (*[0, 0, 1, 1, 2].choose(rng).unwrap(), rng.random_range(1..=6));
         let mut actions: Vec<Move> =

@@ -50,7 +50,7 @@ impl Audit<'_> {
         paths.note("some finished and some failed", (1..failures.len()).contains(&failed));
         paths.note("tree", self.job.tree().committees().len() > 1);
         paths.note("on-exit fail", self.job.plan().on_exit() == OnExit::Fail);
-        paths.note("overlapping passes", self.job.plan().overlaps_passes() && self.job.plan().passes() > 1);
+        paths.note("overlapping passes", self.job.plan().overlaps_steps() && self.job.plan().passes() > 1);
 
         for (path, round) in [("dispute", ACCUSE + 1), ("second king", AGREE + 5), ("third king", AGREE + 10)]
         {
