@@ -1,7 +1,6 @@
 //! The choice between the two ways of counting, each with its own plans, costs and guarantees.
 
-use hushsum::committee::Alternatives;
-use hushsum::{Cost, InputError, Layout, Options, Plan, Rule};
+use hushsum::{InputError, Layout, Options, Plan, Rule};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::bgw;
@@ -44,28 +43,6 @@ impl Engine {
         match (self, self.plan(rule, parties, layout, options)?) {
             (Self::Bgw, Plan::Committee(plan)) => bgw::check_size(&plan).map(|()| Plan::Committee(plan)),
             (_, plan) => Ok(plan),
-        }
-    }
-
-    /// What a run of this engine's plan costs, without faults.
-    pub fn cost(self, plan: &Plan) -> Cost {
-        match (self, plan) {
-            (Self::Bgw, Plan::Committee(plan)) => bgw::cost(plan),
-            _ => plan.cost(),
-        }
-    }
-
-    /// What a committee rule would cost on this engine without the tree.
-    pub fn alternatives(self, plan: &Plan) -> Option<Alternatives> {
-        let Plan::Committee(plan) = plan else { return None };
-        Some(if self == Self::Bgw { bgw::alternatives(plan) } else { plan.alternatives() })
-    }
-
-    /// What this engine's plan promises and what it reveals, in plain sentences.
-    pub fn guarantees(self, plan: &Plan) -> Vec<String> {
-        match (self, plan) {
-            (Self::Bgw, Plan::Committee(plan)) => bgw::guarantees(plan),
-            _ => plan.guarantees(),
         }
     }
 }

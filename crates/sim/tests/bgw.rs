@@ -108,7 +108,7 @@ fn by_default_it_finds_the_exact_median_of_any_dtypes() {
         run(&Scenario { engine: Engine::Bgw, ..Scenario::new(Rule::Median) }, &updates);
     assert!(value == plain(Rule::Median, Inputs::new(&updates), &Options::default()).unwrap());
     assert_eq!(report.max_error, 0.0);
-    assert_eq!(report.bytes, Engine::Bgw.cost(&report.plan).bytes);
+    assert_eq!(report.bytes, report.plan.cost().bytes);
 }
 
 #[test]
@@ -206,7 +206,7 @@ fn the_cost_model_is_within_two_percent_of_a_run() {
     for (network, dim) in [((13, 1, 3), 1), ((20, 1, 1), 9), (FOUR_LEVELS, 1), (UNEVEN, 33), ((63, 7, 2), 5)]
     {
         let (updates, scenario) = (generate(network.0, dim, 8), scenario(network));
-        let (planned, report) = (bgw::cost(&plan(&scenario, &updates)), run(&scenario, &updates).report);
+        let (planned, report) = (plan(&scenario, &updates).cost(), run(&scenario, &updates).report);
         assert_eq!(planned.rounds, report.rounds);
         for (planned, measured) in
             [(planned.bytes.party_max, report.bytes.party_max), (planned.bytes.total, report.bytes.total)]
@@ -229,15 +229,15 @@ fn a_million_parties_are_planned_but_not_run() {
         ..Options::default()
     };
     let plan = bgw::plan(Rule::Median, 1_000_000, &Layout::flat(DType::Float32, 1), &options).unwrap();
-    let (tree, busiest) = (plan.tree(), bgw::cost(&plan).bytes.party_max);
+    let (tree, busiest) = (plan.tree(), plan.cost().bytes.party_max);
     assert!(4 * tree.tolerated < tree.members(0)[0].min(tree.upper_members) && tree.slots == 1, "{tree:?}");
     assert!(plan.failure_probability() <= 0.5f64.powi(40));
-    let others = bgw::alternatives(&plan);
+    let others = plan.alternatives();
     assert!(
         100 * busiest < others.one_committee && 100 * others.one_committee < others.all_to_all,
         "{others:?}"
     );
-    let guarantees = bgw::guarantees(&plan).concat();
+    let guarantees = plan.guarantees().concat();
     assert!(guarantees.contains("ideal broadcast") && !guarantees.contains("control the network"));
     assert!(bgw::check_size(&plan).is_err());
 }

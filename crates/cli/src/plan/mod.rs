@@ -99,7 +99,7 @@ impl Report {
             (None, None) => Layout::flat(DType::Float32, args.dim.expect("required without --like")),
         };
         let plan = args.engine.plan(rule, parties, &layout, &args.settings.options())?;
-        let (guarantees, cost) = (args.engine.guarantees(&plan), args.engine.cost(&plan));
+        let (guarantees, cost) = (plan.guarantees(), plan.cost());
         let link = Link {
             bits_per_s: args.bandwidth,
             latency_s: args.latency.as_secs_f64(),
@@ -109,7 +109,7 @@ impl Report {
             rule,
             parties,
             dim: layout.values(),
-            alternatives: args.engine.alternatives(&plan),
+            alternatives: if let Plan::Committee(plan) = &plan { Some(plan.alternatives()) } else { None },
             complete_graph: match &plan {
                 Plan::Sum(plan) if plan.ring().is_some() => {
                     Some(plan.on_complete_graph().cost().bytes.party_max)

@@ -34,8 +34,7 @@ pub struct Alternatives {
 }
 
 impl Plan {
-    /// What a run without faults costs.
-    pub fn cost(&self) -> Cost {
+    pub(super) fn batched_cost(&self) -> Cost {
         let tree = &self.tree;
         let seats = |level: usize| tree.levels[level] as f64 * self.mean_members(level);
         let sent =
@@ -201,8 +200,7 @@ impl Plan {
         schedule.alike_segments().map(|(first, copies)| copies as f64 * segment(first)).sum()
     }
 
-    /// What the same job would cost without the tree.
-    pub fn alternatives(&self) -> Alternatives {
+    pub(super) fn batched_alternatives(&self) -> Alternatives {
         let (parties, faulty) = (self.parties(), self.faulty);
         let single = |members: usize, tolerated: usize| {
             let shape =

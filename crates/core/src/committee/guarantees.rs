@@ -28,8 +28,8 @@ impl Plan {
                 self.describe_result()
             ),
             format!(
-                "Everyone learns the result, and the root committee also learns {seen}. A coalition of up to \
-                 {faulty} sees only such totals, even if it controls the network."
+                "Everyone learns the result, and the root committee also learns {seen}. {}",
+                self.engine.secrecy(faulty)
             ),
             self.describe_chance(),
             format!("If a party leaves after the first count, {exit}."),

@@ -13,6 +13,7 @@ pub mod complaint;
 mod cost;
 pub mod dealing;
 mod dispute;
+mod engine;
 mod guarantees;
 mod job;
 mod keys;
@@ -37,6 +38,7 @@ mod tree;
 use serde::{Deserialize, Serialize};
 
 pub use cost::Alternatives;
+pub use engine::Engine;
 pub use job::{Context, Job};
 pub use keys::Keys;
 pub use member::Member;

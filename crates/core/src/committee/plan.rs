@@ -4,6 +4,7 @@ use hushsum_math::Code;
 use hushsum_math::proof::Shape;
 use serde::Serialize;
 
+use super::engine::{Batched, Engine};
 use super::{Keys, Schedule, Sizing, Tally, TreeShape};
 use crate::{InputError, Layout, OnExit, Options, Rule, Seed};
 
@@ -26,12 +27,14 @@ pub struct Plan {
     /// The columns that a member holds in a pass fit in this, and so in memory beside its update.
     #[serde(skip)]
     column_bytes: usize,
+    #[serde(skip)]
+    pub(super) engine: &'static dyn Engine,
 }
 
 impl Plan {
     /// Chooses the safe tree with the least traffic at the busiest party.
     pub fn new(rule: Rule, parties: usize, layout: &Layout, options: &Options) -> Result<Self, InputError> {
-        Self::sized(rule, layout, options, Sizing::new(parties, options), Self::effort)
+        Self::sized(rule, layout, options, Sizing::new(parties, options), &Batched)
     }
 
     /// As [`new`](Self::new), for an engine with other demands on committees and other costs.
@@ -40,7 +43,7 @@ impl Plan {
         layout: &Layout,
         options: &Options,
         sizing: Sizing,
-        cost: impl Fn(&Self) -> f64,
+        engine: &'static dyn Engine,
     ) -> Result<Self, InputError> {
         let Sizing { parties, faulty, .. } = sizing;
         crate::plan::check(rule, parties, layout, options)?;
@@ -59,8 +62,9 @@ impl Plan {
             passes: 0,
             schedule: Schedule::new(keys, layout),
             column_bytes: (layout.bytes() / 2).clamp(16 << 20, 128 << 20) as usize,
+            engine,
         };
-        let mut plan = draft.on(sizing.cheapest(|tree| cost(&draft.on(tree.clone())))?);
+        let mut plan = draft.on(sizing.cheapest(|tree| engine.effort(&draft.on(tree.clone())))?);
         plan.failure_probability = plan.tree.risk(faulty);
         if rule == Rule::Quantile {
             plan.rank = rank(

@@ -11,12 +11,12 @@ mod pass;
 mod steps;
 mod vss;
 
-use hushsum::committee::{Aggregated, Failure, Input, Job, Plan, Search, Sizing};
-use hushsum::{AggregationError, Error, InputError, Layout, Options, Rule, Update};
+use hushsum::committee::{Aggregated, Alternatives, Engine, Failure, Input, Job, Plan, Search, Sizing};
+use hushsum::{AggregationError, Cost, Error, InputError, Layout, Options, Rule, Update};
 use rand::prelude::*;
 
 use cheat::Way;
-pub use cost::{alternatives, check_size, cost};
+pub use cost::check_size;
 use net::Net;
 use pass::Committees;
 
@@ -31,20 +31,31 @@ pub fn plan(rule: Rule, parties: usize, layout: &Layout, options: &Options) -> R
         return Err(InputError::setting("engine", "bgw", expected));
     }
     let sizing = Sizing { members_per_fault: 4, most_slots: 1, ..Sizing::new(parties, options) };
-    Plan::sized(rule, layout, options, sizing, cost::busiest)
+    Plan::sized(rule, layout, options, sizing, &Bgw)
 }
 
-/// What a plan of this engine promises and what it reveals, in plain sentences.
-pub fn guarantees(plan: &Plan) -> Vec<String> {
-    let secrecy = format!(
-        "Everyone learns the result, and the root committee also learns how many values lie below each pivot of \
-         the search. A coalition of up to {} learns no more, given synchronous rounds, private links and an ideal \
-         broadcast channel in each committee. This engine runs only in the simulator.",
-        plan.faulty()
-    );
-    let own =
-        |sentence: String| if sentence.starts_with("Everyone learns") { secrecy.clone() } else { sentence };
-    plan.guarantees().into_iter().map(own).collect()
+#[derive(Debug)]
+struct Bgw;
+
+impl Engine for Bgw {
+    fn effort(&self, plan: &Plan) -> f64 {
+        cost::busiest(plan)
+    }
+
+    fn cost(&self, plan: &Plan) -> Cost {
+        cost::cost(plan)
+    }
+
+    fn alternatives(&self, plan: &Plan) -> Alternatives {
+        cost::alternatives(plan)
+    }
+
+    fn secrecy(&self, faulty: usize) -> String {
+        format!(
+            "A coalition of up to {faulty} learns no more, given synchronous rounds, private links and an ideal \
+             broadcast channel in each committee. This engine runs only in the simulator."
+        )
+    }
 }
 
 pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
