@@ -5,6 +5,7 @@ from ._options import Path
 from ._tensors import Raw, Spec
 
 VERSION: str
+PROTOCOL_VERSION: int
 
 Values: TypeAlias = dict[str, bytearray]
 Ending: TypeAlias = tuple[Values | None, str] | Exception

@@ -42,6 +42,9 @@ mod _native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+    #[pymodule_export]
+    const PROTOCOL_VERSION: u32 = hushsum::PROTOCOL_VERSION;
+
     #[pyfunction]
     fn command(py: Python, args: Vec<std::ffi::OsString>) -> u8 {
         py.detach(|| hushsum_cli::run(args))

@@ -3,23 +3,29 @@
 //! Each party signs one fresh X25519 key for the session and sends it to every peer. A message is then
 //! its AES-GCM ciphertext, followed by its number. Replays pass, since the protocols ignore repeats.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hushsum_math::Wiped;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::committee::Failure;
 use crate::crypto::{Digest, ExchangeKey, ExchangePublic, Secret, Signature, TAG};
-use crate::{Envelope, Error, Identity, Machine, Rng, Roster, Time, wire};
+use crate::{
+    AggregationError, Envelope, Error, Identity, Machine, PROTOCOL_VERSION, Rng, Roster, Time, wire,
+};
 
 /// The bytes that sealing adds to a message.
 pub const OVERHEAD: usize = TAG + size_of::<u64>();
 
 /// The bytes of the first message to each peer. Its key is preceded by a length.
-pub const HELLO_LEN: usize = 1 + size_of::<Hello>() + size_of::<u64>();
+pub const HELLO_LEN: usize = VERSION.len() + 1 + size_of::<Hello>() + size_of::<u64>();
 
 /// The number of a hello.
 const HELLO: [u8; 8] = [0; 8];
+
+/// What a hello starts with. Every version of the protocol ends it with the same number.
+const VERSION: [u8; 4] = PROTOCOL_VERSION.to_le_bytes();
 
 /// How many messages that overtook their sender's hello are kept. A party can get through many passes
 /// without a given peer and then need it, so these are the latest, and cover two passes of two seats.
@@ -59,6 +65,8 @@ pub struct Channels {
     ready: Vec<(usize, Vec<u8>)>,
     /// The number of messages that still wait.
     unsent: usize,
+    /// The peers whose only hellos were of another version.
+    foreign: BTreeSet<usize>,
 }
 
 impl Channels {
@@ -73,12 +81,12 @@ impl Channels {
         let secret = rng.secret();
         let key = ExchangeKey::from_secret(&secret).public();
         let hello = Hello { key, signature: identity.sign("channel key", &(session, me, key)) };
-        let hello = [&wire::encode(&hello)[..], &HELLO].concat();
+        let hello = [&VERSION[..], &wire::encode(&hello), &HELLO].concat();
         let waiting = |peer| (peer, Link::Waiting { unsent: Vec::new(), early: BTreeMap::new() });
         let links: BTreeMap<usize, Link> =
             peers.into_iter().filter(|&peer| peer != me).map(waiting).collect();
         let ready = links.keys().map(|&peer| (peer, hello.clone())).collect();
-        Self { session, me, secret, links, ready, unsent: 0 }
+        Self { session, me, secret, links, ready, unsent: 0, foreign: BTreeSet::new() }
     }
 
     /// What to send now. Messages to a peer whose hello has not come wait for it.
@@ -134,11 +142,16 @@ impl Channels {
 
     /// Opens the links of valid hellos, and returns the messages that overtook them.
     fn greet(&mut self, roster: &Roster, hellos: Vec<Envelope>) -> Vec<Envelope> {
+        let is_foreign = |hello: &&Envelope| {
+            !hello.bytes.starts_with(&VERSION)
+                && matches!(self.links.get(&hello.peer), Some(Link::Waiting { .. }))
+        };
+        self.foreign.extend(hellos.iter().filter(is_foreign).map(|hello| hello.peer));
         let own = ExchangeKey::from_secret(&self.secret);
         let own_public = own.public();
         let agree = |Envelope { peer, bytes }: Envelope| {
             self.links.get(&peer).filter(|link| matches!(link, Link::Waiting { .. }))?;
-            let Hello { key, signature } = wire::decode(bytes.strip_suffix(&HELLO)?)?;
+            let Hello { key, signature } = wire::decode(bytes.strip_prefix(&VERSION)?.strip_suffix(&HELLO)?)?;
             roster.keys()[peer].signed("channel key", &(self.session, peer, key), &signature).then_some(())?;
             let (mine, theirs) = ((self.me, own_public), (peer, key));
             Some((peer, own.agree(&key, "channel", &(self.session, mine.min(theirs), mine.max(theirs)))?))
@@ -157,6 +170,7 @@ impl Channels {
                 self.ready.push((peer, message.release()));
             }
             self.links.insert(peer, Link::Open { key, sent });
+            self.foreign.remove(&peer);
         }
         overtook
     }
@@ -245,7 +259,15 @@ impl<M: Machine> Machine for Sealed<M> {
 
     fn outcome(&mut self) -> Option<Result<M::Output, Error>> {
         // A peer whose hello is still on its way needs my last messages too.
-        if self.ends.channels.unsent > 0 { None } else { self.inner.outcome() }
+        let Channels { unsent: 0, foreign, .. } = &self.ends.channels else { return None };
+        Some(self.inner.outcome()?.map_err(|error| match error {
+            Error::Aggregation(AggregationError::Committee(
+                Failure::TooFew { .. } | Failure::TooManyExcluded { .. },
+            )) if !foreign.is_empty() => {
+                AggregationError::OtherVersion { parties: foreign.iter().copied().collect() }.into()
+            }
+            error => error,
+        }))
     }
 }
 
@@ -338,7 +360,8 @@ mod tests {
 
         let mut pair = self::pair([1, 1], 9);
         let mut hello = pair.say(1, &[]);
-        hello[0][..32].copy_from_slice(&ExchangeKey::from_secret(&Secret::new([5; 32])).public().0);
+        hello[0][VERSION.len() + 1..][..32]
+            .copy_from_slice(&ExchangeKey::from_secret(&Secret::new([5; 32])).public().0);
         pair.say(0, &[]);
         pair.hear(0, &hello);
         assert!(pair.say(0, &["secret"]).is_empty());

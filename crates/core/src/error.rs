@@ -105,6 +105,15 @@ pub enum AggregationError {
     /// A sum failed.
     #[error(transparent)]
     Sum(crate::sum::Failure),
+    /// Too many parties speak another version of the protocol, as far as their unsigned messages tell.
+    #[error(
+        "the releases of hushsum differ: parties {parties:?} do not speak version {} of the protocol",
+        crate::PROTOCOL_VERSION
+    )]
+    OtherVersion {
+        /// Those parties.
+        parties: Vec<usize>,
+    },
     /// The caller stopped the run.
     #[error("the aggregation was interrupted")]
     Interrupted,

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::crypto::{Digest, hash};
 use crate::{InputError, Layout, PublicKey, Update};
 
-/// The version of the protocols and their messages. It is part of every session.
-pub const PROTOCOL_VERSION: u32 = 1;
+/// The version of the protocols and their messages. It is part of every session, and the first message to
+/// each peer states it.
+pub const PROTOCOL_VERSION: u32 = 2;
 
 /// The parties' public keys. A party's position here is its number everywhere else.
 #[derive(Debug, Clone)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Round;
-use crate::{AggregationError, Error};
+use crate::{AggregationError, Error, PROTOCOL_VERSION};
 
 /// Why a party to a sum has no result.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +35,10 @@ pub enum Failure {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum Refusal {
+    #[error(
+        "the releases of hushsum differ: the server does not speak version {PROTOCOL_VERSION} of the protocol"
+    )]
+    OtherVersion,
     #[error("the server has other settings, members, tensors, base model or instructions")]
     OtherSettings,
     #[error("the server's message is malformed")]
@@ -71,6 +75,8 @@ pub enum Absence {
     BadSignature,
     #[error("it sent a weak key")]
     WeakKey,
+    #[error("the releases of hushsum differ: it does not speak version {PROTOCOL_VERSION} of the protocol")]
+    OtherVersion,
 }
 
 impl From<Failure> for Error {

@@ -10,7 +10,7 @@ use super::message::{Header, ToServer};
 use super::vector::Span;
 use super::{Plan, Round};
 use crate::crypto::{Digest, hash};
-use crate::{Envelope, InputError, Session, wire};
+use crate::{Envelope, InputError, PROTOCOL_VERSION, Session, wire};
 
 /// A session with its plan and graph. Any number of parties in one process can share it.
 ///
@@ -30,6 +30,7 @@ pub(super) enum Incoming<T> {
     Message(T),
     /// It belongs to another aggregation.
     Stray,
+    OtherVersion,
     OtherSettings,
     Malformed,
 }
@@ -45,7 +46,8 @@ impl Job {
         let digest = session.digest(&plan)?;
         let header = Header {
             id: *hash("sum id", &session.id).first_chunk().expect("8 of 32 bytes"),
-            session: *digest.first_chunk().expect("16 of 32 bytes"),
+            version: PROTOCOL_VERSION.to_le_bytes(),
+            session: *digest.first_chunk().expect("12 of 32 bytes"),
         };
         Ok(Arc::new(Self { graph: Graph::new(&plan, &session)?, plan, session, digest, header }))
     }
@@ -113,6 +115,7 @@ impl Job {
         };
         match wire::decode::<Header>(header) {
             Some(header) if header.id != self.header.id => Incoming::Stray,
+            Some(header) if header.version != self.header.version => Incoming::OtherVersion,
             Some(header) if header != self.header => Incoming::OtherSettings,
             _ => wire::decode(body).map_or(Incoming::Malformed, Incoming::Message),
         }

@@ -31,13 +31,16 @@ impl Round {
     }
 }
 
-/// Tells a stray message of another aggregation from one of a party with other settings.
+/// Tells a stray message of another aggregation from one of a party with other settings or another
+/// release. Every version of the protocol starts with the same `id`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
     /// The start of a hash of the aggregation's id.
     pub id: [u8; 8],
+    /// The [`PROTOCOL_VERSION`](crate::PROTOCOL_VERSION), in little-endian order.
+    pub version: [u8; 4],
     /// The start of the session's digest.
-    pub session: [u8; 16],
+    pub session: [u8; 12],
 }
 
 /// What follows the [`Header`] in a client's message.

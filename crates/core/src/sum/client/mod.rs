@@ -144,6 +144,7 @@ impl Client {
         let message = match self.job.read(bytes) {
             Incoming::Message(message) => message,
             Incoming::Stray => return Ok(()),
+            Incoming::OtherVersion => return Err(Refusal::OtherVersion.into()),
             Incoming::OtherSettings => return Err(Refusal::OtherSettings.into()),
             Incoming::Malformed => return Err(Refusal::Malformed.into()),
         };

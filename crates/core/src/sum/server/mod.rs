@@ -14,7 +14,7 @@ use super::message::{Members, ToClient, ToServer};
 use super::shamir::Share;
 use super::{Absence, Failure, Job, Refusal, Round};
 use crate::crypto::{Digest, Signature};
-use crate::{Envelope, Error, Machine, Time, Update};
+use crate::{AggregationError, Envelope, Error, Machine, Time, Update};
 
 /// The bytes after which one call to `send` stops.
 const BATCH: usize = 1 << 20;
@@ -113,6 +113,7 @@ impl Server {
                 self.accept(peer, message)
             }
             Incoming::Message(_) | Incoming::Stray => Ok(Accepted::Nothing),
+            Incoming::OtherVersion => Err(Absence::OtherVersion),
             Incoming::OtherSettings => Err(Absence::OtherSettings),
             Incoming::Malformed => Err(Absence::Malformed),
         };
@@ -165,6 +166,14 @@ impl Server {
         }))
     }
 
+    /// A better reason for the first round's failure, if there is one.
+    fn other_versions(&self, round: Round) -> Option<Error> {
+        let differs = |&party: &usize| self.state.clients[party].absence == Some(Absence::OtherVersion);
+        let parties: Vec<usize> = (0..self.job.plan.parties).filter(differs).collect();
+        (round == Round::Keys && !parties.is_empty())
+            .then(|| AggregationError::OtherVersion { parties }.into())
+    }
+
     fn open(&mut self, round: Option<Round>) {
         let state = &mut self.state;
         (state.round, state.deadline) = (round, None);
@@ -201,7 +210,7 @@ impl Machine for Server {
                 }
             }
             let next = self.close(round).unwrap_or_else(|error| {
-                self.outcome = Some(Err(error));
+                self.outcome = Some(Err(self.other_versions(round).unwrap_or(error)));
                 None
             });
             self.open(next);
