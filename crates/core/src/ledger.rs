@@ -1,6 +1,7 @@
 //! The record that makes each aggregation id, and each vector, single-use.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::sync::Mutex;
 
 use crate::crypto::Digest;
@@ -35,7 +36,7 @@ pub enum LedgerError {
 }
 
 /// A ledger that lasts as long as the process.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct MemoryLedger {
     allow_repeat: bool,
     rounds: Mutex<HashSet<(String, u8)>>,
@@ -46,6 +47,13 @@ impl MemoryLedger {
     /// A ledger that lets a vector enter any number of aggregations.
     pub fn allowing_repeats() -> Self {
         Self { allow_repeat: true, ..Self::default() }
+    }
+}
+
+/// The digests are secret.
+impl fmt::Debug for MemoryLedger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryLedger").field("allow_repeat", &self.allow_repeat).finish_non_exhaustive()
     }
 }
 

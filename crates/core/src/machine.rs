@@ -1,17 +1,26 @@
 //! The one interface between a protocol and whatever carries its messages.
 
+use std::fmt;
+
 use crate::Error;
 
 /// A point in time, counted from any origin that the driver keeps fixed.
 pub type Time = std::time::Duration;
 
 /// A message, and the party that it comes from or goes to.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Envelope {
     /// The other party's position in the roster. The server of a sum comes after the last client.
     pub peer: usize,
     /// The encoded message.
     pub bytes: Vec<u8>,
+}
+
+/// Inside the channels, the bytes are secret.
+impl fmt::Debug for Envelope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Envelope").field("peer", &self.peer).field("len", &self.bytes.len()).finish()
+    }
 }
 
 /// A party to one aggregation. It has no I/O and no clock: messages and the time go in, messages
