@@ -53,6 +53,10 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
             return if usage.use_stderr() { error::BAD_INPUT } else { 0 };
         }
     };
+    let holds_no_key = matches!(command, Command::Demo | Command::Simulate(_) | Command::Plan(_));
+    if !holds_no_key {
+        network::forbid_core_dumps();
+    }
     let out = &mut io::stdout();
     let outcome = match command {
         Command::Demo => demo::run(out),

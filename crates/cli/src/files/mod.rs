@@ -11,11 +11,13 @@ mod npy;
 pub(crate) mod npz;
 mod output;
 mod safetensors;
+mod toml;
 
 pub use beacon::read_beacon;
 pub use error::{Fault, FileError};
 pub use input::{TensorFile, open_all, read_all};
 pub use output::Output;
+pub(crate) use toml::check_toml;
 
 /// The free-form text that a safetensors file may carry beside its tensors.
 type Metadata = std::collections::HashMap<String, String>;

@@ -117,10 +117,12 @@ fn check_fit(format: Format, layout: &Layout) -> Result<(), Fault> {
     })
 }
 
-/// The entries that every input has, which are therefore nobody's secret, and the framework.
+/// The entries that all of several inputs have, which are therefore nobody's secret, and the framework.
 fn public_metadata(inputs: &[TensorFile]) -> Metadata {
     let mut metadata = inputs.first().map(|first| first.metadata.clone()).unwrap_or_default();
-    metadata.retain(|key, value| inputs.iter().all(|input| input.metadata.get(key) == Some(value)));
+    metadata.retain(|key, value| {
+        inputs.len() > 1 && inputs.iter().all(|input| input.metadata.get(key) == Some(value))
+    });
     let framework = inputs.iter().find_map(|input| input.metadata.get(FRAMEWORK));
     metadata.extend(framework.map(|framework| (FRAMEWORK.into(), framework.clone())));
     metadata

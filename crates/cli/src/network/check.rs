@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
-    let federation = Federation::load(&args.federation)?;
+    let federation = super::load(&args.federation)?;
     let own = args.key.as_deref().map(Key::load).transpose()?.map(|key| key.public());
     let site = match own {
         Some(key) if federation.server().is_some_and(|server| server.key == key) => Some("the server".into()),

@@ -3,12 +3,13 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use hushsum::InputError;
 use hushsum_net::{Contribution, FileLedger, Outcome, Party};
 
 use super::{SiteArgs, monitor};
 use crate::error::Error;
 use crate::files::{self, Output};
-use crate::parse::whole;
+use crate::parse::{BadValue, whole};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +22,9 @@ pub struct Args {
     output: PathBuf,
 
     /// Sum and mean: this site's whole-number weight, such as its number of examples [default: 1]
+    ///
+    /// Other users of this machine can see a command's arguments. To keep the weight from them, set the
+    /// environment variable HUSHSUM_WEIGHT instead.
     #[arg(long, value_name = "W", value_parser = whole::<u64>, allow_hyphen_values = true)]
     weight: Option<u64>,
 
@@ -34,6 +38,16 @@ pub struct Args {
 
     #[command(flatten)]
     site: SiteArgs,
+}
+
+impl Args {
+    fn weight(&self) -> Result<Option<u64>, InputError> {
+        let Some(text) = std::env::var_os("HUSHSUM_WEIGHT").filter(|_| self.weight.is_none()) else {
+            return Ok(self.weight);
+        };
+        let refusal = |bad: BadValue| InputError::setting("weight", "in HUSHSUM_WEIGHT", bad.to_string());
+        whole(&text.to_string_lossy()).map(Some).map_err(refusal)
+    }
 }
 
 pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
@@ -51,7 +65,7 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     let mut updates = files::read_all(&opened)?.into_iter();
     let contribution = Contribution::new(&site.id, updates.next().expect("the input comes first"));
     let contribution = Contribution {
-        weight: args.weight,
+        weight: args.weight()?,
         base: updates.next(),
         allow_repeat: args.allow_repeat,
         ..contribution

@@ -14,7 +14,7 @@ use hushsum_net::{Federation, Key, LeftOut, Report};
 use serde::Serialize;
 
 use crate::error::Error;
-use crate::files::Output;
+use crate::files::{self, Output};
 use crate::{terminal, text};
 
 /// The most parties that the summary names one by one.
@@ -50,7 +50,7 @@ impl SiteArgs {
     fn open(&self) -> Result<(Federation, Key), Error> {
         self.logs.start();
         allow_many_connections();
-        Ok((Federation::load(&self.federation)?, Key::load(&self.key)?))
+        Ok((load(&self.federation)?, Key::load(&self.key)?))
     }
 
     /// With `--json`, a failure has a report too.
@@ -89,6 +89,11 @@ impl SiteArgs {
     }
 }
 
+fn load(federation: &Path) -> Result<Federation, Error> {
+    files::check_toml(federation)?;
+    Ok(Federation::load(federation)?)
+}
+
 fn save(output: &Output, value: &hushsum::Update) -> Result<(), Error> {
     output.write(value)?;
     output.note().inspect(|note| terminal::tell("note", note));
@@ -100,7 +105,23 @@ fn allow_many_connections() {
     #[cfg(unix)]
     {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-        _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        // macOS has no hard limit, and yet refuses an endless soft one.
+        let wanted = maximum.unwrap_or(10_240);
+        _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|now| now.max(wanted)), maximum });
+    }
+}
+
+/// Keeps a crash from writing the key, the seeds and the update to a disk.
+pub fn forbid_core_dumps() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, setrlimit};
+        _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    }
+    // Linux ignores the limit if it pipes dumps to a collector.
+    #[cfg(target_os = "linux")]
+    {
+        _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
     }
 }

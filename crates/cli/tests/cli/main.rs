@@ -1,5 +1,7 @@
 //! The command, tested as its users meet it: through the built binary, on files.
 
+#[cfg(target_os = "linux")]
+mod capped;
 mod cases;
 mod demo;
 mod faults;

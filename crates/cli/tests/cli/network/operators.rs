@@ -3,10 +3,12 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
+use hushsum::DType;
 use serde_json::Value;
 
 use super::SUM;
 use super::sites::{FILE, Sites, until};
+use crate::lab::{safetensors, vector};
 
 fn scrape(address: &str, metric: &str) -> Option<u64> {
     let (mut socket, mut page) = (TcpStream::connect(address).ok()?, String::new());
@@ -58,12 +60,17 @@ fn logs_are_structured_and_hold_no_secret() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_site_listens_on_its_address_alone() {
+fn a_site_dumps_no_core_and_listens_on_its_address_alone() {
     for (shape, party_listens) in [(SUM, false), (super::PEERS, true)] {
         let sites = Sites::new(shape, 5, 1);
         let party = sites.join_with(0, |args| args + " --log info");
         until(|| party.said("stderr").contains("waiting").then_some(()));
-        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", party.child.id())).unwrap();
+        let limits = std::fs::read_to_string(format!("/proc/{}/limits", party.child.id())).unwrap();
+        assert!(
+            limits.lines().any(|line| line.split_whitespace().eq("Max core file size 0 0 bytes".split(' ')))
+        );
+        // Only root can look into a process that cannot be dumped.
+        let Ok(descriptors) = std::fs::read_dir(format!("/proc/{}/fd", party.child.id())) else { continue };
         let owned: Vec<_> = descriptors.flatten().filter_map(|entry| entry.path().read_link().ok()).collect();
         let tables = ["tcp", "tcp6"]
             .map(|table| std::fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default())
@@ -78,5 +85,39 @@ fn a_site_listens_on_its_address_alone() {
             .map(|address| format!("0100007F:{:04X}", port(address)));
         assert_eq!(expected.is_some(), party_listens);
         assert_eq!(listening.map(|row| row[1].to_string()).collect::<Vec<_>>(), Vec::from_iter(expected));
+    }
+}
+
+#[test]
+fn a_sites_metadata_stays_out_of_the_result_and_its_weight_out_of_its_arguments() {
+    let sites = Sites::new(SUM, 2, 1);
+    let tensor = r#""w":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}"#;
+    let header = format!(r#"{{"__metadata__":{{"format":"pt","ward":"oncology"}},{tensor}}}"#);
+    sites.lab.write("p0.safetensors", safetensors(&header, &[0; 4]));
+    let join = |weight| {
+        let mut command = sites.lab.command(&sites.join_args(0).replace(".npz", ".safetensors"));
+        command.env("HUSHSUM_WEIGHT", weight);
+        sites.spawn("o0", command)
+    };
+    join("many").fails(2, &["HUSHSUM_WEIGHT", "whole number"]);
+    let heavy = join("3");
+    sites.expect(sites.join([1]).into_iter().chain(sites.serve("")), 0.25);
+    heavy.succeeds();
+    let result =
+        String::from_utf8_lossy(&std::fs::read(sites.lab.path("o0.safetensors")).unwrap()).into_owned();
+    assert!(result.contains(r#"{"format":"pt"}"#) && !result.contains("oncology"));
+}
+
+#[test]
+fn a_server_that_cannot_store_a_sum_quotes_none_of_it() {
+    let sites = Sites::new("--rule sum", 2, 1);
+    (0..2).for_each(|party| {
+        sites.lab.save(&format!("p{party}.npz"), &vector(DType::Uint8, &[123.0 + 10.0 * party as f64]))
+    });
+    let parties = sites.join(0..2);
+    sites.serve("").unwrap().fails(2, &["does not fit"]);
+    for party in parties {
+        let report = party.fails(3, &["the server gave up", "\"w\" does not fit"]);
+        assert!(!report["error"].as_str().unwrap().contains("256"));
     }
 }
