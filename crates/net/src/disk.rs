@@ -1,18 +1,23 @@
 //! Small files: read within a limit, and created whole, once, for good.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use crate::FileFault;
 
-/// Reads a regular file of at most `limit` bytes.
-pub fn read(path: &Path, limit: u64) -> Result<String, FileFault> {
-    let status = fs::metadata(path)?;
-    if !status.is_file() || status.len() > limit {
-        return Err(FileFault::Size { limit });
-    }
-    String::from_utf8(fs::read(path)?).map_err(|_| FileFault::Encoding)
+/// Reads a regular file of at most `limit` bytes, and gives the status of the very file that it read.
+pub fn read(path: &Path, limit: u64) -> Result<(String, Metadata), FileFault> {
+    let check = |status: Metadata| {
+        (status.is_file() && status.len() <= limit).then_some(status).ok_or(FileFault::Size { limit })
+    };
+    // Opening a pipe could wait for ever.
+    check(fs::metadata(path)?)?;
+    let file = File::open(path)?;
+    let status = check(file.metadata()?)?;
+    let mut bytes = Vec::with_capacity(status.len() as usize);
+    file.take(status.len()).read_to_end(&mut bytes)?;
+    Ok((String::from_utf8(bytes).map_err(|_| FileFault::Encoding)?, status))
 }
 
 /// Who may read a new file.

@@ -17,7 +17,7 @@ const ROUNDS: u32 = 4;
 pub type Missing = Vec<(usize, Reason)>;
 
 /// The route of the result, which comes after those of the clients and the server.
-fn route(parties: usize) -> usize {
+pub fn route(parties: usize) -> usize {
     parties + 1
 }
 

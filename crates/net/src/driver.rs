@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use hushsum::{AggregationError, Envelope, Machine, Time};
 
 use crate::link::{Attendance, END_OF_TURN, Message, POLL, Role};
-use crate::{Error, Failure, Watch};
+use crate::{Error, Failure, Watch, ending};
 
 /// The bytes that are queued, or read back from the spool, at a time.
 const BATCH: usize = 1 << 20;
@@ -170,7 +170,10 @@ impl<'a, M: Machine> Driver<'a, M> {
             // A machine that ends in mid-stream has failed, and what it has left to say does not matter.
             let outcome = if self.drained || !has_room { self.machine.outcome() } else { None };
             if let (Some(Err(error)), Role::Collector) = (&outcome, self.attendance.role()) {
-                self.attendance.complain(error.to_string());
+                self.attendance.complain(match error {
+                    hushsum::Error::Input(error) => ending::for_members(error),
+                    error => error.to_string(),
+                });
             }
             self.send(batch);
             if let Some(outcome) = outcome {

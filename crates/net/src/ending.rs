@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hushsum::{AggregationError, Plan, Session};
+use hushsum::{AggregationError, InputError, Plan, Session};
 
 use crate::download::Missing;
 use crate::link::{Attendance, Role};
@@ -69,6 +69,16 @@ fn suspects(attendance: &Attendance, failure: &Failure) -> Vec<LeftOut> {
     named(attendance, suspects)
 }
 
+/// What a server tells of an error of its own. Even members that get no result hear it, so it quotes none.
+pub fn for_members(error: &InputError) -> String {
+    match error {
+        InputError::ResultOverflow { tensor, dtype, .. } => {
+            format!("the result of tensor {tensor:?} does not fit its dtype, {dtype}")
+        }
+        error => error.to_string(),
+    }
+}
+
 /// Leaves after an error, and adds to it what is known of the others.
 pub fn fail(attendance: &Attendance, mut error: Error, round: Duration, watch: Watch) -> Error {
     attendance.metrics().failures.add(1);
@@ -80,6 +90,7 @@ pub fn fail(attendance: &Attendance, mut error: Error, round: Duration, watch: W
     if attendance.role().is_server() {
         attendance.complain(match &error {
             Error::Failed { failure, left_out } => format!("{failure}{}", list(left_out)),
+            Error::Input(error) => for_members(error),
             error => error.to_string(),
         });
     }

@@ -31,13 +31,14 @@ impl Key {
         Self { identity: Identity::from_secret(&secret).into(), secret }
     }
 
-    /// Reads a key file that only its owner can use.
+    /// Reads a key file. On Unix, one that others can use is refused.
     pub fn load(path: &Path) -> Result<Self, Error> {
         let load = || {
-            let key = Self::parse(&Zeroizing::new(disk::read(path, 1 << 12)?))?;
+            let (text, _status) = disk::read(path, 1 << 12)?;
+            let key = Self::parse(&Zeroizing::new(text))?;
             #[cfg(unix)]
             {
-                let mode = std::os::unix::fs::MetadataExt::mode(&path.metadata()?) & 0o777;
+                let mode = std::os::unix::fs::MetadataExt::mode(&_status) & 0o777;
                 if mode & 0o077 != 0 {
                     return Err(FileFault::Exposed { mode });
                 }
@@ -49,7 +50,10 @@ impl Key {
 
     /// No parser library sees the file, since their errors quote it.
     fn parse(text: &str) -> Result<Self, FileFault> {
-        let line = text.lines().find_map(|line| line.trim().strip_prefix(SECRET));
+        let line = text
+            .trim_start_matches('\u{feff}')
+            .split(['\n', '\r'])
+            .find_map(|line| line.trim().strip_prefix(SECRET));
         let (version, digits) = line.and_then(|line| line.split_once(':')).ok_or(FileFault::NotAKey)?;
         match version.parse::<u8>() {
             Ok(1) => from_hex(digits).map(|bytes| Self::new(Secret::new(*bytes))).ok_or(FileFault::NotAKey),
@@ -58,7 +62,7 @@ impl Key {
         }
     }
 
-    /// Writes a new file that only its owner can read. An existing file is left alone.
+    /// Writes a new file, which on Unix only its owner can read. An existing file is left alone.
     pub fn save(&self, path: &Path) -> Result<(), Error> {
         let mut text = Zeroizing::new(String::with_capacity(512));
         *text += "# A secret key of hushsum. It never leaves this site. Its public key is\n# ";

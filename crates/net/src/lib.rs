@@ -35,6 +35,9 @@ pub use error::{Error, Failure, FileFault};
 pub use federation::{Draft, Federation, Shape, Site};
 pub use key::Key;
 pub use ledger::FileLedger;
+#[cfg(feature = "harness")]
+#[doc(hidden)]
+pub use link::harness;
 pub use party::{Contribution, Party};
 pub use report::{Difference, LeftOut, Outcome, Reason, Report, Transferred};
 pub use server::{Gathered, Request, Served, Server};

@@ -1,5 +1,6 @@
 //! A member of a federation, for as many aggregations as it likes.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::terms::Terms;
 use crate::{Error, Federation, FileLedger, Key, Outcome, Reason, Shape, Watch, lobby};
 
 /// What a party brings to one aggregation.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Contribution {
     /// A name that all sites give this aggregation, and no other.
     pub id: String,
@@ -30,6 +31,16 @@ pub struct Contribution {
     pub context: Vec<u8>,
     /// Sends the update even if it has entered an aggregation before. Two results over it can give it away.
     pub allow_repeat: bool,
+}
+
+/// The weight is private.
+impl fmt::Debug for Contribution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Contribution")
+            .field("id", &self.id)
+            .field("update", &self.update)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Contribution {

@@ -11,6 +11,9 @@ use hushsum::{InputError, Layout, Session, TensorSpec, Update, wire};
 use crate::Difference;
 use crate::link::MAX_FRAME;
 
+/// Terms whose lengths differ by more than this are not compared tensor by tensor.
+const DESCRIBED: usize = 1 << 18;
+
 /// A layout, and the hashes of the base model and the context. They stay encoded until they are needed.
 #[derive(Debug)]
 pub struct Terms {
@@ -55,6 +58,13 @@ impl Terms {
     /// How `odd` departs from these terms.
     pub fn difference(&self, odd: &Self) -> Option<Difference> {
         let describe = || {
+            // Decoded terms take up to twenty times their bytes, so the shorter ones bound the work.
+            if self.bytes.len().abs_diff(odd.bytes.len()) > DESCRIBED {
+                let [expected, found] = [self, odd].map(|terms| terms.bytes.len());
+                return Some(Difference::Layout(format!(
+                    "the list of tensors has {found} bytes, not {expected}"
+                )));
+            }
             let (expected, found) = (self.decode()?, odd.decode()?);
             let layout =
                 expected.0.check(&found.0).err().map(|error| error.to_string().chars().take(1000).collect());

@@ -91,7 +91,10 @@ impl Draft {
         let (mut members, mut server) = (Vec::new(), None);
         for path in entries.iter().map(AsRef::as_ref) {
             let mut add = || {
-                let found: Entries = from_toml(&disk::read(path, 1 << 28)?)?;
+                let found: Entries = from_toml(&disk::read(path, 1 << 28)?.0)?;
+                if let Some(nameless) = found.member.iter().position(|member| member.name.is_empty()) {
+                    return Err(FederationError::NoName(members.len() + nameless).into());
+                }
                 let is_wrong =
                     if found.server.is_some() { server.is_some() } else { found.member.is_empty() };
                 members.extend(found.member);
@@ -168,19 +171,20 @@ impl Draft {
     }
 
     fn options(&self) -> String {
-        let table = |options| toml::Table::try_from(options).expect("options are plain data");
-        let (mut set, default) = (table(&self.options), table(&Options::default()));
-        set.retain(|name, value| default.get(name) != Some(value));
+        let [set, default] = [&self.options, &Options::default()]
+            .map(|options| toml::to_string(options).expect("options are plain data"));
+        let mut set: Vec<&str> =
+            set.lines().filter(|line| !default.lines().any(|usual| usual == *line)).collect();
         let mut text = String::new();
         let hints = if self.rule.has_server() { SUM_HINTS } else { COMMITTEE_HINTS };
         for (name, example, comment) in hints.iter().filter(|hint| hint.0 != "bits" || self.rule.takes_bits())
         {
-            let line = set
-                .remove(*name)
-                .map_or(format!("# {name} = {example}"), |value| format!("{name} = {value}"));
+            let line = set.extract_if(.., |line| line.split(' ').next() == Some(name)).next();
+            let line = line.map_or(format!("# {name} = {example}"), String::from);
             _ = writeln!(text, "{line:20} # {comment}");
         }
-        text + &set.to_string()
+        text.extend(set.iter().flat_map(|line| [line, "\n"]));
+        text
     }
 
     fn timeouts(&self) -> String {

@@ -14,6 +14,9 @@ use crate::key;
 /// The version of the file's format.
 pub const VERSION: i64 = 1;
 
+/// What mail programs and word processors put in place of spaces and quotes.
+const TYPESET: [char; 6] = ['\u{a0}', '\u{202f}', '‘', '’', '“', '”'];
+
 /// What is wrong with a federation file, or with the use that it is put to.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -166,10 +169,10 @@ pub(super) struct Entries {
 pub(super) fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, FederationError> {
     toml::from_str(text).map_err(|error| {
         let before = text.bytes().take(error.span().map_or(0, |at| at.start));
-        FederationError::Syntax {
-            line: 1 + before.filter(|&byte| byte == b'\n').count(),
-            message: error.message().into(),
-        }
+        let index = before.filter(|&byte| byte == b'\n').count();
+        let is_typeset = text.lines().nth(index).is_some_and(|line| line.contains(TYPESET));
+        let hint = if is_typeset { "; replace the no-break spaces or curly quotes in this line" } else { "" };
+        FederationError::Syntax { line: index + 1, message: format!("{}{hint}", error.message()) }
     })
 }
 

@@ -73,7 +73,7 @@ pub struct Federation {
 impl Federation {
     /// Reads and checks a file.
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let load = || Ok(Self::parse(&disk::read(path, 1 << 28)?)?);
+        let load = || Ok(Self::parse(&disk::read(path, 1 << 28)?.0)?);
         load().map_err(|fault: FileFault| fault.at(path))
     }
 

@@ -97,6 +97,11 @@ impl Board {
         !state.closing && stream.is_some_and(|stream| stream.wanted && !stream.is_closed())
     }
 
+    /// Whether the peer has come to the current aggregation with other terms.
+    pub fn differs(&self, peer: usize) -> bool {
+        self.lock().run.as_ref().is_some_and(|run| run.streams[peer].difference.is_some())
+    }
+
     pub fn connected(&self, peer: usize) {
         let State { links, run, .. } = &mut *self.lock();
         links[peer] = Link { connected: true, ..Link::default() };

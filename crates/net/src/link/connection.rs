@@ -19,6 +19,9 @@ pub type Connection = tokio_rustls::TlsStream<BufReader<TcpStream>>;
 /// Chunks up to this length are copied, so that several can share a write.
 const SMALL: usize = 1 << 14;
 
+/// Finding how a peer's terms differ takes work under the board's lock, so it may ask for that only this often.
+const REBUKE: Duration = Duration::from_millis(100);
+
 impl Board {
     /// A connection on which nothing comes for this long is dead. It leaves time to dial again within a round.
     pub fn idle_limit(&self) -> Duration {
@@ -50,25 +53,36 @@ pub async fn converse(board: &Board, peer: usize, mut connection: Connection) ->
         std::future::pending().await
     };
     tokio::select! {
-        Err(reason) = read(board, peer, Watched { input, alive: &alive }) => reason,
+        Err(reason) = read(board, peer, input, &alive) => reason,
         reason = writer => reason,
         () = watchdog => Reason::Silent,
     }
 }
 
-async fn read(
+/// Acts on frames until one is bad or the input ends, and sets `alive` at each sign of life.
+pub async fn read(
     board: &Board,
     peer: usize,
-    mut input: Watched<'_, impl AsyncRead + Unpin>,
+    input: impl AsyncRead + Unpin,
+    alive: &AtomicBool,
 ) -> Result<(), Reason> {
+    let mut input = Watched { input, alive };
     loop {
         match Frame::read(&mut input).await? {
             Frame::Chunk { route, len, part } if (1..=len.min(CHUNK)).contains(&part) => {
                 read_chunk(board, peer, &mut input, (route, len), part).await?
             }
             Frame::Chunk { .. } => return Err(Reason::Malformed),
+            Frame::Status(presence) => {
+                board.hear(peer, Frame::Status(presence))?;
+                if board.differs(peer) {
+                    sleep(REBUKE).await;
+                }
+            }
             frame => board.hear(peer, frame)?,
         }
+        // Thousands of short frames come out of one read, and the other links share this thread.
+        tokio::task::coop::consume_budget().await;
     }
 }
 

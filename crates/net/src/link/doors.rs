@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::AlertDescription;
 use tokio::io::BufReader;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
@@ -38,7 +38,7 @@ pub struct Doors {
 
 /// Listens on this address and no other.
 pub fn bind(address: &str) -> Result<TcpListener, Error> {
-    let listen = |address: std::net::SocketAddr| {
+    let listen = |address: SocketAddr| {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(address)?;
@@ -55,6 +55,25 @@ pub fn bind(address: &str) -> Result<TcpListener, Error> {
         .to_socket_addrs()
         .and_then(first)
         .map_err(|error| Error::Listen { address: address.into(), error })
+}
+
+/// Tries each of a host's addresses for its part of the time, since a firewall may swallow calls to one.
+pub async fn connect(addresses: Vec<SocketAddr>, patience: Duration) -> io::Result<TcpStream> {
+    let mut error = io::ErrorKind::NotFound.into();
+    for address in &addresses {
+        let attempt = timeout(patience / addresses.len() as u32, TcpStream::connect(address)).await;
+        match attempt.unwrap_or_else(|late| Err(late.into())) {
+            Ok(socket) => return Ok(socket),
+            Err(failure) => error = failure,
+        }
+    }
+    Err(error)
+}
+
+/// Whether others, who dial this name, will miss a listener that this machine's resolver put on loopback.
+/// Debian resolves a machine's own name that way.
+pub fn is_hidden(address: &str, bound: IpAddr) -> bool {
+    bound.is_loopback() && address.parse::<SocketAddr>().is_err() && !address.starts_with("localhost:")
 }
 
 /// The next caller. A full table of descriptors empties as handshakes time out.
@@ -125,7 +144,8 @@ impl Doors {
 
     async fn call(&self, peer: usize) -> io::Result<(Box<Connection>, Option<Difference>)> {
         let site = self.board.federation.site(peer);
-        let socket = TcpStream::connect(site.address.as_deref().expect("checked on opening")).await?;
+        let addresses = lookup_host(site.address.as_deref().expect("checked on opening")).await?;
+        let socket = connect(addresses.collect(), self.patience()).await?;
         let any_name = IpAddr::from(Ipv4Addr::UNSPECIFIED).into();
         self.greet(self.tls.connector(site.key).connect(any_name, buffered(socket)?).await?.into()).await
     }

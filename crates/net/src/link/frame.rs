@@ -86,14 +86,17 @@ pub async fn read_more(
     Ok(())
 }
 
-/// Exchanges versions and fingerprints, and returns how they differ. Every release greets with its
-/// version first, and at this length.
+/// Every release greets with its version first, and at this length.
+pub fn greeting(own: &Fingerprint) -> Vec<u8> {
+    [&PROTOCOL_VERSION.to_le_bytes()[..], &wire::encode(own)].concat()
+}
+
+/// Exchanges versions and fingerprints, and returns how they differ.
 pub async fn greet(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     own: &Fingerprint,
 ) -> io::Result<Option<Difference>> {
-    let greeting = [&PROTOCOL_VERSION.to_le_bytes()[..], &wire::encode(own)].concat();
-    stream.write_all(&greeting).await?;
+    stream.write_all(&greeting(own)).await?;
     stream.flush().await?;
     let version = stream.read_u32_le().await?;
     let mut theirs = [0; size_of::<Fingerprint>()];

@@ -11,6 +11,8 @@ mod board;
 mod connection;
 mod doors;
 mod frame;
+#[cfg(feature = "harness")]
+pub mod harness;
 mod message;
 mod outbox;
 mod state;
@@ -68,8 +70,15 @@ impl Network {
             sender
         };
         let links = peers.map(keep).collect();
-        if let Some(address) = site.listen.or(site.address).filter(|_| role != Role::Client) {
-            runtime.spawn(doors.answer(doors::bind(&address)?, links));
+        if let Some(address) = site.listen.as_ref().or(site.address.as_ref()).filter(|_| role != Role::Client)
+        {
+            let listener = doors::bind(address)?;
+            let hidden = listener.local_addr().ok().filter(|bound| doors::is_hidden(address, bound.ip()));
+            if let (None, Some(bound)) = (&site.listen, hidden) {
+                let fix = format!("add listen = \"0.0.0.0:{}\" to this site's entry", bound.port());
+                tracing::warn!("{address} is {bound} on this machine, which others cannot reach; {fix}");
+            }
+            runtime.spawn(doors.answer(listener, links));
             tracing::info!(address, "listening");
         }
         if let Some(address) = site.metrics {

@@ -1,5 +1,9 @@
 //! Members that misbehave below the protocols, and the driver's clock.
 
+mod flood;
+mod impostor;
+mod versions;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -123,4 +127,24 @@ fn no_timer_fires_ahead_of_messages_that_have_arrived() {
     };
     let machine = Slow { dawdle: Some(&dawdle), heard: 0, is_due: false };
     assert_eq!(Driver::new(&client, machine, Duration::from_secs(30), &mut |_| true).run().unwrap(), 25);
+}
+
+/// A listener whose queue is full drops calls, as a firewall does.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_address_that_never_answers_leaves_time_for_the_next() {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let listeners = [socket.listen(0).unwrap(), doors::bind("127.0.0.1:0").unwrap()];
+    let [deaf, open] = listeners.each_ref().map(|listener| listener.local_addr().unwrap());
+    let _queued = tokio::net::TcpStream::connect(deaf).await.unwrap();
+    let socket = doors::connect(vec![deaf, open], Duration::from_secs(4)).await.unwrap();
+    assert_eq!(socket.peer_addr().unwrap(), open);
+}
+
+#[test]
+fn only_a_public_name_on_loopback_is_hidden() {
+    let hidden = |address, bound: [u8; 4]| doors::is_hidden(address, bound.into());
+    assert!(hidden("hub.example.org:7", [127, 0, 1, 1]) && !hidden("hub.example.org:7", [192, 0, 2, 1]));
+    assert!(!hidden("localhost:7", [127, 0, 0, 1]) && !hidden("127.0.0.1:7", [127, 0, 0, 1]));
 }

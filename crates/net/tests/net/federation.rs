@@ -1,8 +1,8 @@
 //! The federation file.
 
-use hushsum::{DType, Layout, OnExit};
+use hushsum::{DType, Layout, OnExit, Options, Rule};
 use hushsum_net::federation::Section;
-use hushsum_net::{Federation, Shape};
+use hushsum_net::{Draft, Federation, Shape};
 
 fn text(rule: &str, more: &str) -> String {
     let member = |n: u8| {
@@ -99,6 +99,8 @@ fn a_bad_file_gets_an_error_that_names_the_cause() {
         (plain.replace("version = 1", "version = 2\nnew = 1"), "format version 2"),
         (plain.replace("version = 1", ""), "version"),
         (text("krum", ""), "line 2"),
+        (plain.replace("rule =", "rule\u{a0}="), "no-break spaces"),
+        (plain.replace("\"median\"", "“median”"), "curly quotes"),
         (text("median", "[options]\nfaulti = 1"), "line 4: unknown field `faulti`"),
         (text("median", "[options]\nfaulty = 2"), "faulty"),
         (text("median", "[options]\nseed = \"beacon\""), "[beacon]"),
@@ -115,4 +117,19 @@ fn a_bad_file_gets_an_error_that_names_the_cause() {
         let message = Federation::parse(&bad).unwrap_err().to_string();
         assert!(message.contains(words), "no {words:?} in {message:?}");
     }
+}
+
+#[test]
+fn bad_entries_and_options_are_named_before_a_file_is_written() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let (path, entries) =
+        (folder.path().join("sites.pub"), text("mean", &server()).replace("version = 1\nrule", "#"));
+    let assemble = |entries: &str, options| {
+        std::fs::write(&path, entries).unwrap();
+        Draft { options, ..Draft::new(Rule::Mean) }.assemble(folder.path(), &[&path]).unwrap_err().to_string()
+    };
+    let nameless = assemble(&entries.replace("name = \"site 1\"", ""), Options::default());
+    assert!(nameless.ends_with("sites.pub: party 1 has no name"), "{nameless}");
+    let absurd = assemble(&entries, Options { faulty: Some(usize::MAX), ..Options::default() });
+    assert!(absurd.contains("--faulty"), "{absurd}");
 }

@@ -27,6 +27,11 @@ fn a_key_file_has_a_fixed_format() {
         key::spell(&public),
         "ed25519:d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f707511a"
     );
+    for text in
+        [format!("\u{feff}hushsum-secret-key-v1:{secret}"), format!("#\rhushsum-secret-key-v1:{secret}\r")]
+    {
+        assert_eq!(load(text).unwrap().public(), public);
+    }
     assert!(
         load(format!("hushsum-secret-key-v2:{secret}")).unwrap_err().to_string().contains("version \"2\"")
     );
