@@ -7,9 +7,10 @@ from typing import Any, Self, TypeVar
 
 from flwr.app import ConfigRecord, RecordDict
 
+from .. import _native
 from .._transport import Envelope
 
-VERSION = 2
+VERSION = _native.PROTOCOL_VERSION
 RECORD = "hushsum"
 TOLD = "hushsum.told."
 """Starts the name of each record of a training message, so that an app without the mod finds no model."""
