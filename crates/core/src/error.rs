@@ -127,6 +127,7 @@ impl AggregationError {
         match self {
             Self::Committee(Left { parties } | TooManyExcluded { parties, .. }) => parties,
             Self::Sum(TooFewShares { owner, .. } | WrongSecret { owner }) => std::slice::from_ref(owner),
+            Self::OtherVersion { parties } => parties,
             _ => &[],
         }
     }
