@@ -38,8 +38,19 @@ impl Stage {
 
     /// With the most slots that fit. The planner would take one for so few values.
     pub fn packed(rule: Rule, updates: Vec<Update>, options: &Options, seed: u64) -> Self {
-        let (sizing, cost) = (Sizing::new(updates.len(), options), |plan: &Plan| -(plan.tree().slots as f64));
-        Self::planned(Plan::sized(rule, &updates[0].layout(), options, sizing, cost).unwrap(), updates, seed)
+        #[derive(Debug)]
+        struct MostSlots;
+        impl hushsum::committee::Engine for MostSlots {
+            fn effort(&self, plan: &Plan) -> f64 {
+                -(plan.tree().slots as f64)
+            }
+        }
+        let sizing = Sizing::new(updates.len(), options);
+        Self::planned(
+            Plan::sized(rule, &updates[0].layout(), options, sizing, &MostSlots).unwrap(),
+            updates,
+            seed,
+        )
     }
 
     fn planned(plan: Plan, updates: Vec<Update>, seed: u64) -> Self {
