@@ -52,6 +52,13 @@ class Cluster:
                 start_new_session=True,
             )
 
+    def start_node(self, name: str, *options: object) -> int:
+        """Starts a SuperNode, and returns the port on which its apps reach it."""
+        port = _free_port()
+        addresses = ["--superlink", f"127.0.0.1:{self.port}", "--host", "127.0.0.1", "--port", port]
+        self.start(name, "flower-supernode", "--insecure", *addresses, *options)
+        return port
+
     def log(self, name: str) -> str:
         return (self.folder / name / "log").read_text()
 
@@ -83,35 +90,25 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def cluster(folder: Path, nodes: int, init: str | None = None) -> Iterator[Cluster]:
-    """With no nodes, the SuperLink simulates. With `init`, the nodes pin a new federation."""
+def cluster(folder: Path, nodes: int | None, init: str | None = None) -> Iterator[Cluster]:
+    """Without a number of nodes, the SuperLink simulates. With `init`, the nodes pin a new federation."""
     running = Cluster(folder)
     try:
         link = ["--insecure", "--host", "127.0.0.1", "--port", running.port]
-        link += ["--disable-runtime-dependency-installation", *([] if nodes else ["--simulation"])]
+        link += ["--disable-runtime-dependency-installation", *(["--simulation"] if nodes is None else [])]
         running.start("superlink", "flower-superlink", *link)
         if init:
             command = [sys.executable, "-m", "hushsum", "init", str(folder), f"--parties={nodes}"]
             subprocess.run(command + shlex.split(init), check=True, stdout=subprocess.DEVNULL)
         running.wait_for("superlink", "Uvicorn running")
-        for node in range(nodes):
+        for node in range(nodes or 0):
             config = f"partition-id={node} num-partitions={nodes}"
             if init:
                 config += (
                     f' hushsum-federation="{folder}/federation.toml" hushsum-key="{folder}/party-{node}.key"'
                 )
-            addresses = [
-                "--superlink",
-                f"127.0.0.1:{running.port}",
-                "--host",
-                "127.0.0.1",
-                "--port",
-                _free_port(),
-            ]
-            running.start(
-                f"node-{node}", "flower-supernode", "--insecure", *addresses, "--node-config", config
-            )
-        for node in range(nodes):
+            running.start_node(f"node-{node}", "--node-config", config)
+        for node in range(nodes or 0):
             running.wait_for(f"node-{node}", "SuperNode ID")
         yield running
     finally:
@@ -137,7 +134,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         tempfile.TemporaryDirectory() as folder,
-        cluster(Path(folder), 0 if args.simulation else args.nodes, args.init) as running,
+        cluster(Path(folder), None if args.simulation else args.nodes, args.init) as running,
     ):
         pinned = f' federation="{folder}/federation.toml"' if args.init else ""
         simulated = ["--federation-config", f"num-supernodes={args.nodes} client-resources-num-cpus=1"]

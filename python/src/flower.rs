@@ -1,6 +1,5 @@
 //! What the Flower adapter needs besides the machines: introductions, and federations for simulations.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use hushsum::crypto::{Secret, Signature};
@@ -51,13 +50,7 @@ pub fn draft_federation(words: Vec<String>, keys: Vec<[u8; 32]>) -> PyResult<Str
 
 #[pyfunction]
 pub fn parse_federation(text: &str) -> PyResult<Federation> {
-    let file = hushsum_net::Federation::parse(text).map_err(error::input)?.through_relay();
-    Ok(Federation { file, in_flower: true })
-}
-
-#[pyfunction]
-pub fn pinned_federation(file: PathBuf) -> PyResult<Federation> {
-    Ok(Federation { in_flower: true, ..Federation::new(file)? })
+    Ok(hushsum_net::Federation::parse(text).map_err(error::input)?.into())
 }
 
 /// A site of a simulation, whose ledger remembers nothing from one message to the next.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hushsum::{DType, InputError, Layout, Options, Plan, Roster, Session, Update, committee, sum};
+use hushsum::{DType, InputError, Layout, Options, Plan, Roster, Rule, Session, Update, committee, sum};
 use pyo3::prelude::*;
 
 use crate::counters::Counters;
@@ -17,17 +17,31 @@ const FLOWER_COLUMNS: usize = 1 << 30;
 #[pyclass(frozen)]
 pub struct Federation {
     pub file: hushsum_net::Federation,
-    /// Under Flower each exchange takes seconds, so a job is planned to need few.
-    pub in_flower: bool,
+    options: Options,
+    in_flower: bool,
+}
+
+impl From<hushsum_net::Federation> for Federation {
+    /// Nothing is known of the transport, so the defaults are those for a relay.
+    fn from(file: hushsum_net::Federation) -> Self {
+        let file = file.through_relay();
+        Self { options: file.options(), file, in_flower: false }
+    }
 }
 
 #[pymethods]
 impl Federation {
-    /// Nothing is known of the transport, so the defaults are those for a relay.
     #[new]
-    pub fn new(file: PathBuf) -> PyResult<Self> {
-        let file = hushsum_net::Federation::load(&file).map_err(error::net)?.through_relay();
-        Ok(Self { file, in_flower: false })
+    fn new(file: PathBuf) -> PyResult<Self> {
+        Ok(hushsum_net::Federation::load(&file).map_err(error::net)?.into())
+    }
+
+    /// The same federation where each exchange takes seconds. Its jobs have long segments and narrow
+    /// counters, and a search that the file leaves open has `search_bits` steps.
+    fn in_flower(&self, search_bits: u32) -> Self {
+        let searches = matches!(self.file.rule(), Rule::Median | Rule::Quantile);
+        let bits = self.options.bits.or(searches.then_some(search_bits));
+        Self { file: self.file.clone(), options: Options { bits, ..self.options.clone() }, in_flower: true }
     }
 
     #[getter]
@@ -45,17 +59,17 @@ impl Federation {
 /// cohorts until the seating suited them. So the count of faulty members stays, and nobody is seated:
 /// a sum runs on the complete graph, and the other rules in one committee.
 fn plan_for_cohort(
-    federation: &hushsum_net::Federation,
+    Federation { file, options, .. }: &Federation,
     size: usize,
     layout: &Layout,
 ) -> Result<Plan, InputError> {
-    let (rule, options) = (federation.rule(), federation.options());
+    let rule = file.rule();
     let too_small = |least: usize, why: String| {
         let expected = format!("it needs at least {least}, since {why}");
         (size >= least).then_some(()).ok_or(InputError::setting("cohort", format!("of {size}"), expected))
     };
     let tolerating = |faulty| format!("the federation file tolerates faulty = {faulty}");
-    match federation.plan(&Layout::flat(DType::Float32, 1))? {
+    match file.plan(&Layout::flat(DType::Float32, 1))? {
         Plan::Sum(whole) => {
             too_small(whole.colluders() + 2, tolerating(whole.colluders()))?;
             let plan = |dropouts| {
@@ -70,8 +84,12 @@ fn plan_for_cohort(
         }
         Plan::Committee(whole) => {
             too_small(3 * whole.faulty() + 1, tolerating(whole.faulty()))?;
-            let options =
-                Options { faulty: Some(whole.faulty()), committees: Some(1), fanout: None, ..options };
+            let options = Options {
+                faulty: Some(whole.faulty()),
+                committees: Some(1),
+                fanout: None,
+                ..options.clone()
+            };
             Plan::new(rule, size, layout, &options)
         }
     }
@@ -91,18 +109,22 @@ pub struct Job {
 impl Protocol {
     fn among(
         federation: &Federation,
-        (mut session, mut plan): (Session, Plan),
+        mut session: Session,
         cohort: Option<Vec<usize>>,
     ) -> Result<Self, InputError> {
         let keys = federation.file.roster().keys();
-        if let Some(cohort) = cohort.filter(|cohort| !cohort.iter().copied().eq(0..keys.len())) {
+        let cohort = cohort.filter(|cohort| !cohort.iter().copied().eq(0..keys.len()));
+        let mut plan = if let Some(cohort) = cohort {
             if !cohort.is_sorted_by(|a, b| a < b) || cohort.last() >= Some(&keys.len()) {
                 let expected = format!("list members from 0 to {}, in rising order", keys.len() - 1);
                 return Err(InputError::setting("cohort", format!("of {}", cohort.len()), expected));
             }
-            plan = plan_for_cohort(&federation.file, cohort.len(), &session.layout)?;
+            let plan = plan_for_cohort(federation, cohort.len(), &session.layout)?;
             session.roster = Roster::new(cohort.iter().map(|&member| keys[member]).collect())?;
-        }
+            plan
+        } else {
+            Plan::new(federation.file.rule(), keys.len(), &session.layout, &federation.options)?
+        };
         if federation.in_flower
             && let Plan::Committee(plan) = &mut plan
         {
@@ -150,14 +172,14 @@ impl Job {
             let (file, mut counters) = (&federation.file, None);
             if federation.in_flower
                 && let Some(model) = &mut base
-                && let Some(found) = Counters::new(file.rule(), &file.options(), model)
+                && let Some(found) = Counters::new(file.rule(), &federation.options, model)
             {
                 // The session no longer holds the counters' own values, but the mod's context covers them.
                 *model = found.narrow(model).map_err(error::input)?;
                 (layout, counters) = (model.layout(), Some(Arc::new(found)));
             }
-            let (session, plan) = file.session(id, layout, base).map_err(error::net)?;
-            let protocol = Protocol::among(federation, (Session { context, ..session }, plan), cohort);
+            let (session, _) = file.session(id, layout, base).map_err(error::net)?;
+            let protocol = Protocol::among(federation, Session { context, ..session }, cohort);
             Ok(Self { protocol: protocol.map_err(error::input)?, counters })
         })
     }

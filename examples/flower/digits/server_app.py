@@ -18,9 +18,6 @@ def main(grid: Grid, context: Context) -> None:
     fedavg = FedAvg(fraction_evaluate=0, min_train_nodes=nodes, min_available_nodes=nodes)
     if config["federation"]:
         strategy = hushsum.flower.Strategy(fedavg, federation=str(config["federation"]))
-    elif config["rule"] == "median":
-        # Each bit costs five exchanges. Six find a weight's change to within 1/64.
-        strategy = hushsum.flower.Strategy(fedavg, rule="median", bits=6, range=1, clip=True)
     else:
         strategy = hushsum.flower.Strategy(fedavg, rule=str(config["rule"]))
 

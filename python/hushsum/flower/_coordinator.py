@@ -19,6 +19,7 @@ from .._errors import AggregationError, InputError
 from .._options import Path, Settings, words
 from .._simulate import Result, plan
 from .._transport import Aggregation
+from . import _federation
 from ._courier import ask, read
 from ._directory import Directory
 from ._note import TOLD, Note
@@ -58,7 +59,7 @@ class Coordinator:
             raise InputError("the federation file names the rule and its options, so give neither beside it")
         if timeout is not None and not timeout > 0:
             raise InputError(f"timeout {timeout} does not fit: give a positive number of seconds")
-        pinned = None if federation is None else _native.pinned_federation(federation)
+        pinned = None if federation is None else _federation.pinned(federation)
         self._directory = Directory(pinned, words(rule or "mean", settings, Settings.__optional_keys__))
         self.rule = pinned.rule if pinned else _check(rule or "mean", settings)
         self._timeout = timeout

@@ -9,6 +9,7 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from .. import _native
+from . import _federation
 from ._courier import ask
 from ._note import Note
 
@@ -52,7 +53,7 @@ class Directory:
         if self._pinned:
             return self._pinned, {}
         text = _native.draft_federation(self._words, keys)
-        return _native.parse_federation(text), {"federation": text}
+        return _federation.simulated(text), {"federation": text}
 
     def greeting(self, node: int) -> dict[str, Any]:
         """The fields that make a node introduce itself."""

@@ -8,6 +8,7 @@ from flwr.app import Context
 
 from .. import _native
 from .._errors import InputError
+from . import _federation
 from ._note import Note
 from ._shelf import Shelf
 
@@ -35,7 +36,7 @@ class Node:
         self._pins: tuple[_native.Federation, _native.Site] | None = None
         if None not in paths:
             federation, key = (Path(str(path)).expanduser() for path in paths)
-            self._pins = _native.pinned_federation(federation), _native.Site(key, allow_repeat)
+            self._pins = _federation.pinned(federation), _native.Site(key, allow_repeat)
             self.shelf = Shelf(context, key.with_name(f"{key.name}.state"))
         elif paths == (None, None) and (simulation or _is_simulated()):
             self.shelf = Shelf(context, None)
@@ -47,7 +48,7 @@ class Node:
         if note.fields.get("fingerprint") != (self._pins[0].fingerprint if self._pins else None):
             raise RefusalError("its federation file is not the server's; compare them with `hushsum check`")
         return self._pins or (
-            _native.parse_federation(note.get("federation", str)),
+            _federation.simulated(note.get("federation", str)),
             _native.simulated_site(note.get("secret", bytes)),
         )
 

@@ -1,15 +1,19 @@
 """examples/flower on the real thing. These need flwr[simulation], torch and scikit-learn."""
 
+import hashlib
 import re
 import socket
+import sys
 from pathlib import Path
 
 import pytest
 from flower_local import cluster
+from flwr.cli.build import build_fab_from_disk
 
 pytestmark = pytest.mark.real_flower
 
-APP = Path(__file__).parents[3] / "examples/flower"
+ROOT = Path(__file__).parents[3]
+APP = ROOT / "examples/flower"
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +31,7 @@ def finish(running):
 
 @pytest.mark.parametrize(("rule", "learns"), [("median", True), ("mean", False)])
 def test_poison_under_ray(tmp_path, rule, learns):
-    with cluster(tmp_path, nodes=0) as running:
+    with cluster(tmp_path, nodes=None) as running:
         simulated = ("--federation-config", "num-supernodes=5 client-resources-num-cpus=1")
         running.run(APP, f'rule="{rule}" rounds=2 poisoned=1', *simulated)
         log, accuracies = finish(running)
@@ -38,8 +42,8 @@ def test_poison_under_ray(tmp_path, rule, learns):
 def test_a_mean_on_a_superlink_survives_a_killed_node(tmp_path):
     with cluster(tmp_path, nodes=5, init="--rule mean") as running:
         running.run(APP, f'federation="{tmp_path}/federation.toml" rounds=2')
-        # Its hello, keys and shares are out, so the others hold masks that must be removed.
-        running.wait_for("node-4", "Sent successfully", times=3)
+        # Its keys and shares are out, so the others hold masks that must be removed.
+        running.wait_for("node-4", "Sent successfully", times=2)
         running.kill("node-4")
         log, accuracies = finish(running)
     assert "the mean of 4 of 5 nodes" in log
@@ -51,9 +55,32 @@ def test_a_median_on_a_superlink_leaves_a_killed_node_out_of_the_next_round(tmp_
     with cluster(tmp_path, nodes=5, init="--rule median --bits 3 --range 0.5 --clip") as running:
         running.run(APP, f'federation="{tmp_path}/federation.toml" rounds=2')
         # By then it is in the first count.
-        running.wait_for("node-4", "Sent successfully", times=7)
+        running.wait_for("node-4", "Sent successfully", times=6)
         running.kill("node-4")
         log, accuracies = finish(running)
     assert re.search("round 1 failed.*left in mid-search", log)
     assert "the median of 4 of 4 nodes" in log
     assert accuracies[-1] > 0.4
+
+
+def test_a_site_can_pin_the_app(tmp_path):
+    app, signers = ROOT / "bench/flower", tmp_path / "signers.yaml"
+    signers.write_text(
+        "reviewer: 'ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAINdamAGCsQq31Uv+08lkBzoO4XLz2qYjJa8CGmj3B1Ea'"
+    )
+    hashes = {"reviewed": hashlib.sha256(build_fab_from_disk(app)).hexdigest(), "other": "0" * 64}
+    with cluster(tmp_path, nodes=0) as running:
+        running.start_node("signed", "--trusted-entities", signers)
+        for name, reviewed in hashes.items():
+            port = running.start_node(name, "--isolation", "process")
+            running.wait_for(name, "SuperNode ID")
+            executor = [sys.executable, ROOT / "scripts/pinned_superexec.py", reviewed, "--insecure"]
+            running.start(f"{name}-executor", *executor, "--runtime-api-address", f"127.0.0.1:{port}")
+        running.run(app, "nodes=3 dim=1")
+        running.wait_for("signed", "could not be verified")
+        running.wait_for("other-executor", "is not the reviewed one")
+        running.wait_for("reviewed", "Sent successfully")
+        assert ["Successfully installed" in running.log(f"{name}-executor") for name in hashes] == [
+            True,
+            False,
+        ]

@@ -14,7 +14,7 @@ from flwr.server import strategy as legacy
 from flwr.server.workflow import DefaultWorkflow
 from flwr.serverapp import strategy as strategies
 from hushsum import InputError
-from hushsum.flower import _note, _shelf
+from hushsum.flower import _federation, _note, _shelf
 from lab import FIRST_NODE, Grid, parties, shifting_app, train
 
 SIMULATED = hushsum.flower.Mod(simulation=True)
@@ -48,6 +48,18 @@ def test_every_rule_in_a_deployment(federation, rule, options, shift, exchanges)
     )
     assert grid.exchange + 1 == 2 * exchanges
     assert all(not context.state for context in grid.contexts.values())
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+@pytest.mark.parametrize("bits", [None, 32])
+def test_a_search_is_short_unless_bits_says_otherwise(federation, pinned, bits):
+    shifts, start = [0.1, 0.2, 0.3, 0.4], {"w": np.zeros(1, np.float32)}
+    file = federation("median", 4, *(["--bits", bits] if bits else [])) if pinned else None
+    settings = {"federation": file} if pinned else {"rule": "median", "bits": bits}
+    model, reports = train(Grid(shifting_app(shifts, mod=SIMULATED), 4, file), model=start, **settings)
+    steps = bits or _federation.SEARCH_BITS
+    assert model["w"] == hushsum.plain("median", np.float32(shifts), bits=steps)
+    assert (model["w"] == np.float32(0.3), reports[0]["exchanges"]) == (bits == 32, 2 * steps + 7)
 
 
 def test_a_simulation_needs_no_keys_and_keeps_dtypes():
