@@ -316,7 +316,11 @@ impl Seat {
 
     /// Adds up the dealings that count, unless I have opened their sum already.
     fn add(&mut self, turn: &Turn, context: &Context, agreement: &mut Agreement, agreed: &Confirm) {
-        self.openings.right = Some(agreed.proofs);
+        // A hostile network can overturn a unanimous report. Shares from two sources could decode to anything.
+        let early = self.openings.right.replace(agreed.proofs).filter(|_| turn.may_overlap());
+        if early.is_some_and(|early| early != agreed.proofs) {
+            self.decoder = Decoder::default();
+        }
         if self.openings.mine == self.openings.right {
             return;
         }

@@ -5,13 +5,15 @@ use std::time::Duration;
 use hushsum::committee::Failure;
 use hushsum::committee::message::Kind;
 use hushsum::committee::message::round::*;
+use hushsum::committee::opening::opening;
 use hushsum::crypto::{Digest, Secret};
 use hushsum::{AggregationError, Error, OnExit, Options, Rule};
+use hushsum_math::F;
 use hushsum_sim::committee::{Letter, Role, Scene, forge};
 use hushsum_sim::network::Transit;
 
 use crate::stage::{NOBODY, Stage, short_search};
-use crate::tap::{attack, to};
+use crate::tap::{attack, basis, to};
 
 fn committee(faulty: usize, steps: u32, on_exit: OnExit) -> Stage {
     let options = Options { bits: Some(steps), on_exit: Some(on_exit), ..short_search(faulty) };
@@ -133,4 +135,58 @@ fn the_last_to_end_a_trailing_agreement_are_still_heard_in_time() {
         &mut |Transit { from, to, .. }: Transit| Some(slow * u32::from(from.max(to) >= 5)),
     );
     assert_eq!(stage.verify(&run, &[0, 1]), NOBODY);
+}
+
+/// The network makes member 2 take a report for unanimous, and cheater 0 then repairs its dealing for members
+/// 3 and 4 under another proof. Member 2 has its own share and that of 3 from the first proof, and that of 4
+/// from the second. The cheaters send shares that fit those three.
+#[test]
+fn shares_from_two_sources_are_never_decoded_together() {
+    let stage = committee(2, 2, OnExit::Fail);
+    let (code, moment) = (stage.job.code(0), stage.job.session().timeouts.round / 4);
+    let (run, tap) = attack(&stage, |tap, scene, letters| {
+        let said =
+            |party, kind| tap.find(|said| (said.party, said.pass.index, said.kind) == (party, 1, kind));
+        match (scene.me, scene.kind) {
+            _ if scene.pass.index == 0 => {}
+            (0, Kind::Round(DEAL)) => {
+                let other = forge::valid(scene, true, &Secret::new([7; 32]));
+                for letter in letters.iter_mut().filter(|letter| (2..=4).contains(&letter.seat)) {
+                    letter.body = other[letter.seat].clone();
+                    *letter.body.last_mut().unwrap() ^= 1;
+                }
+            }
+            (6, Kind::Round(DEAL)) => letters[..2].iter_mut().for_each(|letter| letter.delay = moment),
+            (0 | 1, Kind::Round(REPORT)) => {
+                to(letters, 2).for_each(|letter| letter.body = said(2, scene.kind)[0].letters[0].body.clone())
+            }
+            (5 | 6, Kind::Round(REPORT)) => letters.retain(|letter| letter.seat != 2),
+            (4, Kind::Open) if said(4, Kind::Open).is_empty() => letters.retain(|letter| letter.seat != 2),
+            (0, Kind::Round(number)) if number == AGREE + 1 => {
+                to(letters, 2).for_each(|letter| letter.delay = moment)
+            }
+            (0 | 1, Kind::Confirm) => {
+                let first = |party| (party, said(party, Kind::Open)[0].shares(&stage.job).0);
+                let extend = |known: [(usize, Vec<F>); 3], seat| {
+                    let basis =
+                        basis(&code, known.iter().map(|(seat, column)| (*seat, &column[..]))).unwrap();
+                    (seat, code.encode(&basis, known[0].1.len(), [seat]).to_vec())
+                };
+                let (_, shares) = extend([first(2), first(3), extend([1, 5, 6].map(first), 4)], scene.me);
+                let source = *said(5, Kind::Open)[0].letters[0].body.last_chunk().unwrap();
+                letters.push(Letter {
+                    seat: 2,
+                    kind: Kind::Open,
+                    body: opening(&shares, &source),
+                    delay: 2 * moment,
+                });
+            }
+            _ => {}
+        }
+    });
+    assert_eq!(tap.sent_by::<bool>(2, VOTE).last(), Some(&true));
+    let value = |party: usize| run.outcomes[party].clone().unwrap().map(|result| result.value);
+    let right = value(3).unwrap();
+    assert!(value(2).into_iter().all(|value| value == right), "member 2 took a false count");
+    assert_eq!(run.outcomes[2], Some(Err(AggregationError::from(Failure::NoVerdict).into())));
 }
