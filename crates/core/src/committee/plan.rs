@@ -92,6 +92,13 @@ impl Plan {
         Self { column_bytes: self.column_bytes.max(bytes), ..self.clone() }.on(self.tree.clone())
     }
 
+    /// The same plan in segments of at most this many values, however short. Simulations cross the ends of
+    /// segments cheaply with it; otherwise it only costs rounds and proofs.
+    pub fn with_segments_of(&self, values: std::num::NonZeroUsize) -> Self {
+        let schedule = self.schedule.cut(values.get());
+        Self { segments: schedule.segments(), passes: schedule.passes(), schedule, ..self.clone() }
+    }
+
     /// The rule.
     pub fn rule(&self) -> Rule {
         self.rule

@@ -53,7 +53,7 @@ impl Stage {
         )
     }
 
-    fn planned(plan: Plan, updates: Vec<Update>, seed: u64) -> Self {
+    pub fn planned(plan: Plan, updates: Vec<Update>, seed: u64) -> Self {
         let roster = Roster::new((0..updates.len()).map(|party| identity(party).public()).collect()).unwrap();
         let session = Session::new(format!("test {seed}"), roster, updates[0].layout());
         Self { job: Job::new(plan, session).unwrap(), updates, seed }

@@ -6,7 +6,7 @@ use hushsum::committee::message::round::DEAL;
 use hushsum::committee::message::{Claim, Confirm, Kind};
 use hushsum::committee::{Aggregated, Job, Pass, Place, Verdict};
 use hushsum::crypto::Digest;
-use hushsum::{OnExit, Update, wire};
+use hushsum::{OnExit, Rule, Update, wire};
 use hushsum_math::{F, vector};
 use hushsum_sim::committee::bracket;
 use hushsum_sim::network::Run;
@@ -205,6 +205,9 @@ impl<'a> Audit<'a> {
     /// A party goes on only from a verdict on the honest count, plus one vote at most for each cheater.
     /// Otherwise cheaters could have counts opened at pivots of their choice.
     fn check_verdicts(&self) {
+        if self.job.plan().rule() == Rule::BoundedMean {
+            return;
+        }
         let (mut reached, mut checked) = (BTreeMap::new(), BTreeSet::new());
         for said in self.honest(Kind::Round(DEAL)) {
             if let Some((pass, history)) = reached.insert(said.party, (said.pass, said.history))

@@ -35,7 +35,7 @@ const SIZES: [(usize, usize, usize, usize); 10] = [
     (14, 2, 2, 2),
 ];
 
-/// The parties differ in the first few values only, so that few verdicts are open to a cheater's vote.
+/// The values in a segment. The parties differ in the first few only, so that few verdicts are open to a cheater's vote.
 const VALUES: usize = 48;
 const CONTESTED: usize = 5;
 
@@ -53,18 +53,24 @@ impl Trial {
         let on_exit = if rng.random() { OnExit::Fail } else { OnExit::Continue };
         // It takes four passes for one to have an agreement trailing it, and to trail the next.
         let overlaps = on_exit == OnExit::Fail && committees == 1;
+        let (segments, steps) =
+            if rng.random_ratio(1, 5) { (2, 2) } else { (1, rng.random_range(2..=3) + u32::from(overlaps)) };
         let options = Options {
             committees: Some(committees),
             fanout: (committees > 1).then_some(if committees == 4 { 2 } else { 3 }),
             on_exit: Some(on_exit),
-            bits: Some(rng.random_range(2..=3) + u32::from(overlaps)),
+            bits: Some(steps),
             ..short_search(faulty)
         };
-        let shared: Vec<f32> = (CONTESTED..VALUES).map(|_| rng.random_range(-0.99..0.99)).collect();
+        let shared: Vec<f32> = (0..segments * VALUES).map(|_| rng.random_range(-0.99..0.99)).collect();
         let update = |_| {
-            Vec::from_iter((0..CONTESTED).map(|_| rng.random_range(-0.99..0.99)).chain(shared.clone())).into()
+            let own =
+                |(at, &value)| if at % VALUES < CONTESTED { rng.random_range(-0.99..0.99) } else { value };
+            Vec::<f32>::from_iter(shared.iter().enumerate().map(own)).into()
         };
-        let stage = Stage::packed(rule, (0..parties).map(update).collect(), &options, seed);
+        let Stage { job, updates, .. } =
+            Stage::packed(rule, (0..parties).map(update).collect(), &options, seed);
+        let stage = Stage::planned(job.plan().with_segments_of(VALUES.try_into().unwrap()), updates, seed);
         let mut order: Vec<usize> = (0..parties).collect();
         // The first seats are the first kings.
         if rng.random_ratio(2, 3) {
@@ -171,7 +177,6 @@ fn schedule(seed: u64, is_timely: bool) -> Paths {
         trial.verify(&run);
     }
     let mut paths = audit.paths(&run);
-    paths.note("several slots", trial.stage.job.plan().tree().slots > 1);
     paths.note("sealed channels", is_sealed);
     paths
 }

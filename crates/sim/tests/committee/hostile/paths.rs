@@ -49,6 +49,8 @@ impl Audit<'_> {
         paths.note("failed otherwise", failed > 0 && !exit);
         paths.note("some finished and some failed", (1..failures.len()).contains(&failed));
         paths.note("tree", self.job.tree().committees().len() > 1);
+        paths.note("several slots", self.job.plan().tree().slots > 1);
+        paths.note("several segments", self.job.plan().schedule().segments() > 1);
         paths.note("on-exit fail", self.job.plan().on_exit() == OnExit::Fail);
         paths.note("overlapping passes", self.job.plan().overlaps_steps() && self.job.plan().passes() > 1);
 
