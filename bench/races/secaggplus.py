@@ -44,6 +44,6 @@ def mean(inputs: Array, dropped: int, shares: int, threshold: int) -> tuple[Arra
         stage = message.content.config_records[RECORD_KEY_CONFIGS][Key.STAGE]
         return client < dropped and stage == Stage.COLLECT_MASKED_VECTORS
 
-    workflow = SecAggPlusWorkflow(shares, threshold, max_weight=1, clipping_range=1)
+    workflow = SecAggPlusWorkflow(shares, threshold, max_weight=1.0, clipping_range=1.0)
     [result], seconds = one_round(workflow, secaggplus_mod, [[update] for update in inputs], is_lost=is_lost)
     return result, seconds
