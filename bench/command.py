@@ -18,7 +18,7 @@ TIMER = TARGET / "release" / "hushsum-timer"
 
 @dataclass(frozen=True)
 class Run:
-    report: Any
+    report: dict[str, Any]
     wall_s: float
     peak_mib: float
 

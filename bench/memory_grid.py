@@ -1,5 +1,6 @@
 """A Flower grid in this process, which hands each message straight to a client app."""
 
+import copy
 import time
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
@@ -49,7 +50,9 @@ def _own_copy(message: Message) -> Message:
     content = RecordDict(dict(message.content))
     for name, record in message.content.config_records.items():
         content[name] = type(record)(dict(record))
-    return Message(content=content, metadata=message.metadata)
+    own = copy.copy(message)
+    own.content = content
+    return own
 
 
 class Constant(NumPyClient):

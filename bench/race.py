@@ -12,6 +12,7 @@ import time
 from dataclasses import asdict
 
 import setting
+from command import ROOT
 
 
 def main() -> None:
@@ -32,7 +33,7 @@ def main() -> None:
     if stored.keys() >= RACES.keys():
         results = [Result(**result) for name in RACES for result in stored[name]]
         setting.publish("race", f"{table(results)}\n\nMeasured on {setting.machine()}.")
-        plot(results, setting.ROOT / "docs" / "race.svg")
+        plot(results, ROOT / "docs" / "race.svg")
 
 
 if __name__ == "__main__":

@@ -10,11 +10,12 @@ A run of all axes rewrites the table in docs/performance.md.
 import sys
 
 import setting
+from command import ROOT
 
 
 def main() -> None:
     args = setting.enter(__doc__)
-    sys.path.append(str(setting.ROOT / "scripts"))
+    sys.path.append(str(ROOT / "scripts"))
     # This needs the environment.
     from sweep.cases import AXES, RULES
     from sweep.ways import measure

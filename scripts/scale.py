@@ -1,6 +1,6 @@
 """Measures the CPU time and peak memory of real processes on loopback, and checks their results.
 
-    cargo build --release && python scripts/scale.py [overhead] [large] [server] [clients] [tree]
+    cargo build --release && python scripts/scale.py [large] [server] [clients] [tree]
 
 It needs NumPy, GNU time and 10 GB of temporary disk space. The 1,000 processes of `clients` take about 20 GB
 of memory together.
@@ -55,23 +55,7 @@ def measure(binary: Path, settings: str, parties: int, dim: int) -> None:
         print(f"  server: {server.cpu_s:.2f} s CPU, peak {server.peak_mb:.0f} MB")
 
 
-def overhead(binary: Path, settings: str, parties: int) -> None:
-    """All processes against `simulate` on the same files, in turns: the median of five runs of each."""
-    with federation(binary, settings, parties, 10**6) as sites:
-        files = " ".join(f"p{party}.npy" for party in range(parties))
-        simulate = f"simulate {settings.replace('--relay', '')} {files} --output simulated.npy"
-        runs = []
-        for turn in range(5):
-            [simulated] = succeed([sites.run("simulated", simulate)])
-            real = sum(end.cpu_s for end in aggregate(sites, str(turn)))
-            runs.append((real, simulated.cpu_s, simulated.report["cpu_s"]["total"]))
-    real, process, inside = (statistics.median(column) for column in zip(*runs, strict=True))
-    print(f"{settings}, {parties} parties: {real:.3f} s CPU; simulate {process:.3f} s", end="")
-    print(f" ({real / process:.2f} x), of which {inside:.3f} s in the parties ({real / inside:.2f} x)")
-
-
 def main() -> None:
-    searches = [("mean", 5), ("mean", 20), (SEARCH, 5), ("median", 5), (f"{SEARCH} --relay", 5)]
     sizes = {
         "large": [("mean", 5, 10**8), (SEARCH, 5, 10**8)],
         "server": [("mean", parties, 10**7) for parties in (5, 10, 20, 40)],
@@ -79,17 +63,13 @@ def main() -> None:
         "tree": [(f"{SEARCH} --faulty 3 --committees 6", 120, 10**4)],
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["overhead", *sizes])
+    parser.add_argument("parts", nargs="*", default=list(sizes))
     parser.add_argument("--binary", type=Path, default=release_build())
     args = parser.parse_args()
     for part in args.parts:
         print(f"== {part}", flush=True)
-        if part == "overhead":
-            for settings, parties in searches:
-                overhead(args.binary, settings, parties)
-        else:
-            for size in sizes[part]:
-                measure(args.binary, *size)
+        for size in sizes[part]:
+            measure(args.binary, *size)
 
 
 if __name__ == "__main__":

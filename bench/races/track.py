@@ -54,7 +54,7 @@ class Track:
         files = [self.folder / f"{party}.npy" for party in range(len(self.inputs))]
         output = self.folder / "result.npy"
         arguments = [*files, f"--output={output}", f"--runs={runs}", *options, "--", *settings.split()]
-        timed = run(TIMER, "simulate", *arguments, cores=cores).report
+        timed = run(TIMER, "simulate", *arguments, cores=cores).report["runs"]
         report = min((each["report"] for each in timed), key=lambda report: report["cpu_s"]["total"])
         return Timed(np.load(output), report, min(each["wall_s"] for each in timed))
 

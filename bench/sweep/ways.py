@@ -92,9 +92,9 @@ def _check_values(trial: Trial, result: NDArray[Any]) -> None:
 def _rust(trial: Trial) -> Cost:
     arguments = [*trial.files, f"--output={trial.output}", *trial.case.faults, "--", *trial.settings]
     ended = trial.run(TIMER, "simulate", *arguments)
-    timed: Any = ended.report
-    _check_report(trial, timed[0]["report"])
-    return Cost(timed[0]["cpu_s"], ended.peak_mb)
+    [timed] = ended.report["runs"]
+    _check_report(trial, timed["report"])
+    return Cost(timed["cpu_s"], ended.peak_mb)
 
 
 def _command(trial: Trial) -> Cost:

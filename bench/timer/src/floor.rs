@@ -15,16 +15,17 @@ const BUFFER: usize = 1 << 14;
 /// The calls in a batch. Each has a key of its own, as each neighbour has.
 const CALLS: usize = 1000;
 
-const BATCHES: usize = 10;
+const BATCHES: usize = 11;
 
-/// The seconds of one call, in the fastest batch.
+/// The seconds of one call, in the median batch.
 fn seconds(mut call: impl FnMut(usize)) -> f64 {
     let batch = |_| {
         let clock = ThreadTime::now();
         (0..CALLS).for_each(&mut call);
         clock.elapsed().as_secs_f64() / CALLS as f64
     };
-    (0..BATCHES).map(batch).fold(f64::INFINITY, f64::min)
+    let mut batches: [f64; BATCHES] = std::array::from_fn(batch);
+    *batches.select_nth_unstable_by(BATCHES / 2, f64::total_cmp).1
 }
 
 pub fn measure(mask_bytes: usize) -> Value {

@@ -76,5 +76,5 @@ fn simulate(args: Simulate) -> Result<Value, Box<dyn Error>> {
         result = Some(simulated.value);
     }
     result.map(|value| output.write(&value)).transpose()?;
-    Ok(timed.into())
+    Ok(json!({ "runs": timed }))
 }
