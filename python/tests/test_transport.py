@@ -109,3 +109,17 @@ def test_a_cohort_keeps_the_files_promises(federation):
     for members in ([0, 1, 2, 3, 3], [4, 3, 2, 1, 0], [0, 1, 2, 3, 10]):
         with pytest.raises(InputError, match="rising order"):
             cohort(mean, members)
+
+
+@pytest.mark.parametrize(("rule", "run_of_version_1"), [("mean", "mean"), ("median", "sign")])
+def test_parties_of_an_earlier_release_are_named(federation, rule, run_of_version_1):
+    vector = Path(__file__).parents[2] / f"crates/harness/vectors/protocol-1/{run_of_version_1}.txt"
+    opening = bytes.fromhex(re.search(r"party 0 opens: (\w+)", vector.read_text())[1])
+    file = federation(rule, 4)
+    aggregation = Aggregation(file, id=run_of_version_1, like=LIKE)
+    machine = Server(aggregation) if rule == "mean" else Client(aggregation, LIKE, key=key(file, 3))
+    machine.step(0, [(0, opening), (1, opening)])
+    while not machine.done:
+        machine.step(machine.deadline)
+    with pytest.raises(AggregationError, match=r"releases of hushsum differ: parties \[0, 1\]"):
+        machine.result()

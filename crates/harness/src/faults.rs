@@ -1,0 +1,62 @@
+//! What party 0 does wrong on a stage.
+
+use std::collections::BTreeMap;
+
+use hushsum::committee::complaint::{Answer, Pieces};
+use hushsum::committee::message::Kind;
+use hushsum::committee::message::round::{ANSWER, DEAL};
+use hushsum::crypto::Secret;
+use hushsum::wire;
+use hushsum_sim::committee::{Cheat, Cheater, Letter, Scene, Script, forge};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fault {
+    None,
+    /// Only its first messages arrive.
+    Vanishes {
+        after: usize,
+    },
+    /// One member gets a damaged dealing, and a good one when it complains.
+    Garbles,
+    /// One member gets a damaged dealing, and the same again when it complains.
+    GarblesAndInsists,
+    /// One member gets another dealing than the others.
+    Equivocates,
+    Cheats(Cheat),
+}
+
+impl Fault {
+    /// The part of the fault that lies inside the channels.
+    pub fn script(self) -> Option<Box<dyn Script>> {
+        let secret = || Secret::new([7; 32]);
+        let mut dealt = BTreeMap::new();
+        let misdeal = move |scene: &Scene, letters: &mut Vec<Letter>| match scene.kind {
+            Kind::Round(DEAL) => {
+                if let Some(Letter { seat, body, .. }) = letters.first_mut() {
+                    match self {
+                        Self::Equivocates => *body = forge::valid(scene, true, &secret()).swap_remove(*seat),
+                        _ => body.iter_mut().take(1).for_each(|byte| *byte ^= 1),
+                    }
+                }
+                dealt.extend(letters.iter().map(|letter| (letter.seat, letter.body.clone())));
+            }
+            Kind::Round(ANSWER) if self == Self::GarblesAndInsists => {
+                let context = scene.context();
+                for letter in letters {
+                    let again = |Answer { accusation, asker, .. }| {
+                        let pieces = Pieces::new(&context, dealt.get(&accusation.accuser)?);
+                        accusation.answer(&context, &pieces, &[asker], &secret(), scene.identity).pop()
+                    };
+                    let honest: Vec<Answer> = wire::decode(&letter.body).unwrap_or_default();
+                    letter.write(&honest.into_iter().filter_map(again).collect::<Vec<_>>());
+                }
+            }
+            _ => {}
+        };
+        match self {
+            Self::None | Self::Vanishes { .. } => None,
+            Self::Garbles | Self::GarblesAndInsists | Self::Equivocates => Some(Box::new(misdeal)),
+            Self::Cheats(cheat) => Some(Box::new(Cheater::new(cheat, &secret()))),
+        }
+    }
+}
