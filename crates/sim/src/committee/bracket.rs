@@ -104,7 +104,11 @@ impl Block {
 
     /// A bound for each coordinate, as the dtype can hold it.
     fn rounded(&self, bound: impl Fn(usize) -> f64) -> Vec<f64> {
-        let bounds: Vec<f64> = (0..self.base.len()).map(bound).collect();
+        let mut bounds: Vec<f64> = (0..self.base.len()).map(bound).collect();
+        if !self.dtype.is_float() {
+            let (lowest, highest) = self.dtype.integers().into_inner();
+            bounds.iter_mut().for_each(|bound| *bound = bound.clamp(lowest as f64, highest as f64));
+        }
         Tensor::from_floats(self.dtype, &[bounds.len()], &bounds)
             .map_or(bounds, |rounded| rounded.to_floats())
     }

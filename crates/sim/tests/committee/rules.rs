@@ -91,6 +91,13 @@ fn the_sign_vote_goes_with_the_majority() {
 }
 
 #[test]
+fn a_sign_of_zero_in_an_unsigned_tensor_is_no_error() {
+    let updates = vec![Update::from(vec![0u8, 7]); 5];
+    let simulated = run(Rule::Sign, Options::default(), Inputs::new(&updates));
+    assert_eq!((simulated.value, simulated.report.max_error), (Update::from(vec![0u8, 1]), 0.0));
+}
+
+#[test]
 fn the_bounded_mean_is_right_in_one_limb_and_in_two() {
     let updates = generate(9, 333, 2);
     for bits in [1, 16, 26, 27, 32] {
