@@ -82,9 +82,14 @@ impl<'a> Frame<'a> {
     pub fn write_nearest(&self, start: usize, values: &mut [f64], out: &mut [u8]) -> Result<(), InputError> {
         self.add_base(start, values);
         let (lowest, highest) = self.spec.dtype.limits();
-        for value in values.iter_mut() {
-            *value = if value.is_finite() { value.clamp(lowest, highest) } else { *value };
-        }
+        vectorized(
+            #[inline(always)]
+            || {
+                for value in values.iter_mut() {
+                    *value = if value.is_finite() { value.max(lowest).min(highest) } else { *value };
+                }
+            },
+        );
         Self { base: None, ..*self }.write(start, values, out)
     }
 

@@ -94,11 +94,16 @@ impl DType {
 
     /// Undoes [`read_bits`](Self::read_bits).
     pub(crate) fn write_bits(self, bits: &[u64], out: &mut [u8]) {
+        self.write_as_bits(bits, out, |bits| bits);
+    }
+
+    #[inline(always)]
+    fn write_as_bits<T: Copy>(self, values: &[T], out: &mut [u8], bits: impl Fn(T) -> u64) {
         match self.size() {
-            1 => write(bits, out, |bits| [bits as u8]),
-            2 => write(bits, out, |bits| (bits as u16).to_le_bytes()),
-            4 => write(bits, out, |bits| (bits as u32).to_le_bytes()),
-            _ => write(bits, out, u64::to_le_bytes),
+            1 => write(values, out, |value| [bits(value) as u8]),
+            2 => write(values, out, |value| (bits(value) as u16).to_le_bytes()),
+            4 => write(values, out, |value| (bits(value) as u32).to_le_bytes()),
+            _ => write(values, out, |value| bits(value).to_le_bytes()),
         }
     }
 
@@ -139,10 +144,13 @@ impl DType {
             Self::Float32 => f64::from(f32::MAX) + 2f64.powi(103),
             Self::Float64 => f64::INFINITY,
             _ => {
-                if let Some(index) = values.iter().position(|value| value.is_nan()) {
+                let (lowest, highest) = self.limits();
+                let fits = |whole: f64| (lowest <= whole) & (whole <= highest);
+                if let Some(index) = find(values, |value| !fits(value.round_ties_even())) {
                     return Err(index);
                 }
-                return self.write_integers(values.iter().map(|value| value.round_ties_even() as i128), out);
+                self.write_as_bits(values, out, nearest);
+                return Ok(());
             }
         };
         if let Some(index) = find(values, |value| (value.abs() >= overflow) & value.is_finite()) {
@@ -208,6 +216,17 @@ impl DType {
         }
         Ok(())
     }
+}
+
+/// The nearest integer, ties to even, modulo 2^64, for a value under 2^64. A cast would not vectorise:
+/// this rounds each half by adding a constant that leaves it in the low bits.
+#[inline(always)]
+pub(crate) fn nearest(value: f64) -> u64 {
+    const UNITS: f64 = (3u64 << 51) as f64;
+    const HIGH: f64 = UNITS * (1u64 << 32) as f64;
+    let high = value + HIGH;
+    let low = value - (high - HIGH) + UNITS;
+    (high.to_bits() << 32).wrapping_add(low.to_bits().wrapping_sub(UNITS.to_bits()))
 }
 
 /// Narrows so that a second rounding, to half precision, gives what a single one would.
@@ -400,6 +419,14 @@ mod tests {
         assert_eq!(rounded(DType::Int8, 2.5), Some(2.0));
         assert_eq!(rounded(DType::Int8, 127.5), None);
         assert_eq!(rounded(DType::Bool, 2.0), None);
+        assert_eq!(rounded(DType::Int32, f64::NAN), None);
+        for (dtype, end) in [(DType::Uint64, 2f64.powi(64)), (DType::Int64, 2f64.powi(63))] {
+            assert_eq!(
+                [end.next_down(), end].map(|value| rounded(dtype, value)),
+                [Some(end.next_down()), None]
+            );
+        }
+        assert_eq!(rounded(DType::Int64, i64::MIN as f64), Some(i64::MIN as f64));
         assert_eq!(rounded(DType::Float16, 65519.9999), Some(65504.0));
         assert_eq!(rounded(DType::Float16, 65520.0), None);
         assert_eq!(rounded(DType::Float32, 1e39), None);

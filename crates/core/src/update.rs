@@ -1,7 +1,5 @@
 //! Sets of named tensors, and their public layout.
 
-use std::collections::BTreeMap;
-
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -22,8 +20,9 @@ impl Update {
 
     /// Collects tensors, in any order.
     pub fn new<N: Into<String>>(named: impl IntoIterator<Item = (N, Tensor)>) -> Result<Self, InputError> {
-        let sorted = by_name(named.into_iter().map(|(name, tensor)| (name.into(), tensor)))?;
-        let (names, tensors) = sorted.into_iter().unzip();
+        let named: Vec<(String, Tensor)> =
+            named.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect();
+        let (names, tensors) = by_name(named, |(name, _)| name)?.into_iter().unzip();
         Ok(Self { names, tensors })
     }
 
@@ -64,14 +63,12 @@ impl Update {
 }
 
 /// Sorts one or more items by their names, which must differ.
-fn by_name<T>(named: impl Iterator<Item = (String, T)>) -> Result<BTreeMap<String, T>, InputError> {
-    let mut sorted = BTreeMap::new();
-    for (name, item) in named {
-        if sorted.insert(name.clone(), item).is_some() {
-            return Err(InputError::DuplicateTensor { tensor: name });
-        }
+fn by_name<T>(mut items: Vec<T>, name: impl Fn(&T) -> &str) -> Result<Vec<T>, InputError> {
+    items.sort_unstable_by(|a, b| name(a).cmp(name(b)));
+    if let Some(pair) = items.windows(2).find(|pair| name(&pair[0]) == name(&pair[1])) {
+        return Err(InputError::DuplicateTensor { tensor: name(&pair[0]).into() });
     }
-    if sorted.is_empty() { Err(InputError::NoTensors) } else { Ok(sorted) }
+    if items.is_empty() { Err(InputError::NoTensors) } else { Ok(items) }
 }
 
 /// One tensor with no name of its own, as in a `.npy` file.
@@ -109,7 +106,7 @@ impl Layout {
 
     /// Collects descriptions of tensors, in any order.
     pub fn new(specs: impl IntoIterator<Item = TensorSpec>) -> Result<Self, InputError> {
-        Ok(Self(by_name(specs.into_iter().map(|spec| (spec.name.clone(), spec)))?.into_values().collect()))
+        by_name(specs.into_iter().collect(), |spec: &TensorSpec| &spec.name).map(Self)
     }
 
     /// The layout that all parties have. If they differ, the error blames the odd one out.

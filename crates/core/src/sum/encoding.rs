@@ -5,7 +5,7 @@ use hushsum_math::wipe;
 use serde::Serialize;
 
 use crate::encoding::{BLOCK, Dither, Frame, Grid};
-use crate::tensor::find;
+use crate::tensor::{find, nearest};
 use crate::{DType, InputError, Options, Rule, Tensor};
 
 /// The binary places of a value, unless a range moves the point.
@@ -274,17 +274,6 @@ impl Piece<'_> {
         }
         bits
     }
-}
-
-/// The nearest integer, ties to even, for a value under 2^63. A cast would not vectorise: this rounds
-/// each half by adding a constant that leaves it in the low bits.
-#[inline(always)]
-fn nearest(value: f64) -> u64 {
-    const UNITS: f64 = (3u64 << 51) as f64;
-    const HIGH: f64 = UNITS * (1u64 << 32) as f64;
-    let high = value + HIGH;
-    let low = value - (high - HIGH) + UNITS;
-    (high.to_bits() << 32).wrapping_add(low.to_bits().wrapping_sub(UNITS.to_bits()))
 }
 
 /// The integer nearest to `origin + total / divisor`, ties to even.
