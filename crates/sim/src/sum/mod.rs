@@ -4,32 +4,49 @@ mod cheat;
 mod reference;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use hushsum::sum::message::{Header, ToClient};
 use hushsum::sum::{Aggregate, Client, Job, Plan, Server, Site};
-use hushsum::{AggregationError, Envelope, Error, Machine, MemoryLedger, Time};
+use hushsum::{AggregationError, Envelope, Error, Machine, MemoryLedger, Time, wire};
 
 pub use cheat::Cheat;
 
-use crate::network::{Network, instant};
+use crate::network::{Network, Transit};
 use crate::{Finished, Stage};
 use cheat::{Casting, Conduct};
 
+/// The clients that each core runs before the server takes their messages.
+const GROUP: usize = 32;
+
 /// The bytes of uploads that a core makes before the server takes them. Fresh memory costs more than masks do.
 const TURN_BYTES: u128 = 1 << 21;
+
+/// An upload above this size is made alone, on all cores.
+const LARGE_UPLOAD: u128 = 1 << 25;
 
 pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
     let Stage { scenario, inputs, session, identities, mut rng, progress } = stage;
     let casting = Casting::new(scenario, &plan)?;
     let (parties, cost) = (plan.parties(), plan.cost());
     let job = Job::new(plan, session)?;
-    // The server drains each group before the next one runs.
-    let group_size = (TURN_BYTES / cost.bytes.party_max).clamp(1, 32) as usize * rayon::current_num_threads();
+    let cores = rayon::current_num_threads();
+    let side_by_side = match cost.bytes.party_max {
+        ..=LARGE_UPLOAD => cores * (TURN_BYTES / cost.bytes.party_max).max(1) as usize,
+        _ => 1,
+    };
+    // The call to upload reaches the clients in turns, so that the server never holds all uploads.
+    let mut in_turns = |Transit { from, to, bytes, .. }: Transit| {
+        let is_call = from == parties
+            && matches!(wire::decode::<(Header, _)>(bytes), Some((_, ToClient::Sharers { .. })));
+        Some(Duration::from_nanos(if is_call { (to / side_by_side) as u64 } else { 0 }))
+    };
 
     let mut network = Network::default();
     for (party, identity) in identities.into_iter().enumerate() {
         let site = Site { identity: identity.into(), ledger: Arc::new(MemoryLedger::default()) };
         let (job, rng, conduct) = (job.clone(), rng.fork(), casting.client(party));
-        network.add(1 + party / group_size, move || {
+        network.add(1 + party / (cores * GROUP), move || {
             let machine = Client::new(job, site, inputs.updates[party].clone(), inputs.weight(party), rng)?;
             Ok(Actor { machine, conduct, result: |()| None })
         });
@@ -38,7 +55,7 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
         .add(0, || Ok(Actor { machine: Server::new(job.clone()), conduct: casting.server(), result: Some }));
 
     network.prepare()?;
-    let mut run = network.run(&mut instant, progress);
+    let mut run = network.run(&mut in_turns, progress);
     let served = run.outcomes.pop().flatten();
     if run.interrupted {
         return Err(AggregationError::Interrupted.into());
