@@ -47,13 +47,15 @@ pub(super) struct State {
     patience: Option<Time>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 enum Phase {
     Unstarted,
     Running(Pass),
     /// The result is there to be taken.
     Finished,
     Ended,
+    /// The error is there to be taken. Only a committee's failure outlasts a save.
+    Failed(Option<Failure>),
 }
 
 impl Member {
@@ -99,7 +101,7 @@ impl Member {
         let (mut next, mut is_new) = match self.state.phase {
             Phase::Unstarted => (job.plan().schedule().first(), true),
             Phase::Running(pass) => (Some(pass), false),
-            Phase::Finished | Phase::Ended => return Ok(()),
+            Phase::Finished | Phase::Ended | Phase::Failed(_) => return Ok(()),
         };
         while let Some(pass) = next {
             let (tally, history) = (job.tally(pass), self.state.history);
@@ -250,7 +252,9 @@ impl Member {
 
     /// Ends with an error, and tells my neighbours if it concerns them, so that they need not time out.
     fn fail(&mut self, error: Error) {
+        self.state.phase = Phase::Failed(None);
         if let Error::Aggregation(AggregationError::Committee(failure)) = &error {
+            self.state.phase = Phase::Failed(Some(failure.clone()));
             for committee in
                 self.state.seats.iter().flat_map(|seat| self.job.tree().neighbours(seat.place.committee))
             {
@@ -261,7 +265,6 @@ impl Member {
                 self.outbox.extend(others.map(|&peer| Envelope { peer, bytes: bytes.clone() }));
             }
         }
-        self.end();
         self.error = Some(error);
     }
 
@@ -298,19 +301,21 @@ impl Machine for Member {
         match self.state.phase {
             Phase::Unstarted => 0.0,
             Phase::Running(pass) => f64::from(pass.index) / self.job.plan().passes() as f64,
-            Phase::Finished | Phase::Ended => 1.0,
+            Phase::Finished | Phase::Ended | Phase::Failed(_) => 1.0,
         }
     }
 
     fn outcome(&mut self) -> Option<Result<Aggregated, Error>> {
-        match self.state.phase {
-            _ if !self.outbox.is_empty() => None,
-            Phase::Finished => {
-                let result = self.result();
-                self.end();
-                Some(Ok(result))
+        let outcome = match &mut self.state.phase {
+            _ if !self.outbox.is_empty() => return None,
+            Phase::Unstarted | Phase::Running(_) | Phase::Ended => return None,
+            Phase::Finished => Ok(self.result()),
+            Phase::Failed(failure) => {
+                let saved = failure.take().map_or(AggregationError::NoResult(self.state.me), Into::into);
+                Err(self.error.take().unwrap_or(saved.into()))
             }
-            _ => self.error.take().map(Err),
-        }
+        };
+        self.end();
+        Some(outcome)
     }
 }

@@ -287,6 +287,21 @@ fn a_saved_state_is_refused_if_damaged_misplaced_or_used() {
 }
 
 #[test]
+fn a_failure_outlasts_a_save() {
+    let (stage, ledger) = (Stage::new(Rule::Median, 4, 5, &short_search(1), 0), MemoryLedger::default());
+    let update = || stage.updates[0].clone();
+    let mut alone =
+        Party::new(stage.job.clone(), identity(0).into(), update(), &ledger, Rng::system()).unwrap();
+    for hour in 0..2 {
+        alone.receive(Time::from_secs(3600 * hour), Vec::new());
+        while !alone.send().is_empty() {}
+    }
+    let restored = Party::restore(stage.job.clone(), identity(0).into(), update(), &ledger, &alone.save());
+    let error = restored.unwrap().outcome().unwrap().unwrap_err();
+    assert!(error.to_string().contains("only 1 of"), "{error}");
+}
+
+#[test]
 fn an_id_and_a_vector_are_each_used_once() {
     let [first, second, third] = [1, 2, 3].map(|seed| Stage::new(Rule::Median, 4, 5, &short_search(1), seed));
     let ledger = MemoryLedger::default();
