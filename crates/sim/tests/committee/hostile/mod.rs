@@ -199,6 +199,13 @@ fn a_hostile_network_can_only_stop_a_run() {
     sweep(hostile, 0..500, &[&paths::IN_TIME[..], &paths::OUT_OF_TIME].concat());
 }
 
+/// A seed stands for its schedule only while the draws above stay as they are.
+#[test]
+fn seeds_that_have_found_a_fault_pass() {
+    // A seat above the base gets shares of the verdict before its own agreement ends, and must keep them.
+    sweep(timely, [267], &["tree"]);
+}
+
 #[test]
 #[ignore = "takes minutes"]
 fn many_schedules() {
