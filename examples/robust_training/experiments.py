@@ -1,6 +1,6 @@
 """Prints the tables of docs/training.md and draws its plots. Every run is in plain mode.
 
-It takes about 45 minutes of CPU. Stop it at any time: it goes on from the runs that it has kept.
+It takes about 40 minutes of CPU. Stop it at any time: it goes on from the runs that it has kept.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from training import Settings
 
 ROOT = Path(__file__).resolve().parents[2]
 PLAIN = Settings(plain=True)
-ALPHAS, SEEDS = (0.1, 0.5, 1, 100), (0, 1, 2)
+ALPHAS, SEEDS = (0.1, 0.5, 1, 100), (0, 1)
 TUNED = {"ipm": "IPM", "alie": "ALIE"}
 # Peak accuracy on Fashion-MNIST in arXiv 2606.19129v2, for each alpha.
 PAPER = {
@@ -31,7 +31,7 @@ PAPER = {
 SEARCHES = {
     "float": (None, (6, 7, 8, 9, 10, 12)),
     "linear, range 1": (1, (6, 8, 10, 12)),
-    "linear, range 1/64": (1 / 64, (2, 4)),
+    "linear, range 1/64": (1 / 64, (2,)),
 }
 SIGN = replace(PLAIN, rule="sign", learning_rate=SIGN_RATE)
 
@@ -73,14 +73,12 @@ def the_papers_table(runs: Runs) -> None:
     table(["Attack", "Alpha", "Median, peak", "final", "paper", "Trimmed mean, peak", "final", "paper"], rows)
 
 
-def every_attack(runs: Runs) -> None:
-    cases = [(1, attack) for attack in ("none", "label-flip", "sign-flip", *TUNED)] + [(0.1, "none")]
+def beside_the_mean(runs: Runs) -> None:
     rows = [
-        [alpha, f"`{attack}`"]
-        + [final(runs, replace(PLAIN, alpha=alpha, attack=attack, rule=rule)) for rule in ("mean", "median")]
-        for alpha, attack in cases
+        [name, *(final(runs, replace(PLAIN, attack=attack, rule=rule)) for rule in ("mean", "median"))]
+        for attack, name in {"none": "none", **TUNED}.items()
     ]
-    table(["Alpha", "Attack", "Mean", "Median"], rows)
+    table(["Attack", "Mean", "Median"], rows)
 
 
 def search_steps(runs: Runs) -> None:
@@ -96,16 +94,17 @@ def search_steps(runs: Runs) -> None:
 
 
 def uneven_data(runs: Runs) -> None:
-    candidates = [("`median`", PLAIN, SEEDS), ("`sign`", SIGN, SEEDS), ("`median`", PLAIN, SEEDS[:1])]
-    for rule, bounds in ("clip-to-previous", (0.0001, 0.001, 0.01)), ("clip-to-median", (0.001, 0.01)):
-        for bound in bounds:
-            settings = replace(PLAIN, rule=rule, bits=8, range=bound)
-            candidates.append((f"`{rule}`, range {bound}", settings, SEEDS[:1]))
+    # A setting that is far behind under IPM gets no further runs.
+    trials = {"ipm": ((0, 1), (0.001, 0.01)), "alie": ((0,), (0.001,))}
     rows = []
-    for name, settings, seeds in candidates:
-        cells = [peak_and_final(runs, replace(settings, alpha=0.1, attack=attack), seeds) for attack in TUNED]
-        rows.append([name, len(seeds), *cells[0], *cells[1]])
-    table(["Rule", "Seeds", "IPM, peak", "final", "ALIE, peak", "final"], rows)
+    for attack, (seeds, bounds) in trials.items():
+        choices = [replace(settings, seed=seed) for seed in seeds for settings in (PLAIN, SIGN)]
+        for rule in "clip-to-previous", "clip-to-median":
+            choices += [replace(PLAIN, rule=rule, bits=8, range=bound) for bound in bounds]
+        for settings in sorted(choices, key=lambda settings: settings.seed):
+            found = peak_and_final(runs, replace(settings, alpha=0.1, attack=attack))
+            rows.append([TUNED[attack], settings.seed, f"`{settings.rule}`", settings.range or "", *found])
+    table(["Attack", "Seed", "Rule", "Range", "Peak", "Final"], rows)
 
 
 def plot_curves(runs: Runs, file: Path) -> None:
@@ -158,7 +157,7 @@ def main() -> None:
     for folder in options.runs.parent, options.plots:
         folder.mkdir(parents=True, exist_ok=True)
     runs = Runs(options.runs, dataset.FASHION_MNIST)
-    for print_table in the_papers_table, every_attack, search_steps, uneven_data:
+    for print_table in the_papers_table, beside_the_mean, search_steps, uneven_data:
         print_table(runs)
     plot_curves(runs, options.plots / "training-curves.svg")
     plot_search_steps(runs, options.plots / "training-search.svg")
