@@ -52,7 +52,7 @@ def spread(found: list[dict[str, Any]], key: str) -> str:
     return text.replace("0.", ".")
 
 
-def peak_and_final(runs: Runs, settings: Settings, seeds: Sequence[int] = (0,)) -> list[str]:
+def peak_and_final(runs: Runs, settings: Settings, seeds: Sequence[int]) -> list[str]:
     return [spread(reports(runs, settings, seeds), key) for key in ("peak_accuracy", "accuracy")]
 
 
@@ -102,7 +102,7 @@ def uneven_data(runs: Runs) -> None:
         for rule in "clip-to-previous", "clip-to-median":
             choices += [replace(PLAIN, rule=rule, bits=8, range=bound) for bound in bounds]
         for settings in sorted(choices, key=lambda settings: settings.seed):
-            found = peak_and_final(runs, replace(settings, alpha=0.1, attack=attack))
+            found = peak_and_final(runs, replace(settings, alpha=0.1, attack=attack), [settings.seed])
             rows.append([TUNED[attack], settings.seed, f"`{settings.rule}`", settings.range or "", *found])
     table(["Attack", "Seed", "Rule", "Range", "Peak", "Final"], rows)
 
@@ -138,7 +138,11 @@ def save(figure: Any, title: str, file: Path) -> None:
         panel.grid(alpha=0.3)
     figure.suptitle(title)
     figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+        *figure.axes[0].get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=4,
+        frameon=False,
+        fontsize="small",
     )
     plt.rcParams.update({"svg.hashsalt": "hushsum", "svg.fonttype": "none"})
     figure.savefig(file, metadata={"Date": None, "Creator": None})
