@@ -18,7 +18,7 @@ from training import Settings
 
 ROOT = Path(__file__).resolve().parents[2]
 PLAIN = Settings(plain=True)
-ALPHAS, SEEDS = (0.1, 0.5, 1, 100), (0, 1)
+ALPHAS, SEEDS = (0.1, 0.5, 1, 100), (0, 1, 2)
 TUNED = {"ipm": "IPM", "alie": "ALIE"}
 # Peak accuracy on Fashion-MNIST in arXiv 2606.19129v2, for each alpha.
 PAPER = {
@@ -94,17 +94,16 @@ def search_steps(runs: Runs) -> None:
 
 
 def uneven_data(runs: Runs) -> None:
-    # A setting that is far behind under IPM gets no further runs.
-    trials = {"ipm": ((0, 1), (0.001, 0.01)), "alie": ((0,), (0.001,))}
     rows = []
-    for attack, (seeds, bounds) in trials.items():
-        choices = [replace(settings, seed=seed) for seed in seeds for settings in (PLAIN, SIGN)]
+    # A range that is far behind under IPM gets no further run.
+    for attack, bounds in ("ipm", (0.001, 0.01)), ("alie", (0.001,)):
+        choices = [(PLAIN, SEEDS), (SIGN, SEEDS), (PLAIN, SEEDS[:1])]
         for rule in "clip-to-previous", "clip-to-median":
-            choices += [replace(PLAIN, rule=rule, bits=8, range=bound) for bound in bounds]
-        for settings in sorted(choices, key=lambda settings: settings.seed):
-            found = peak_and_final(runs, replace(settings, alpha=0.1, attack=attack), [settings.seed])
-            rows.append([TUNED[attack], settings.seed, f"`{settings.rule}`", settings.range or "", *found])
-    table(["Attack", "Seed", "Rule", "Range", "Peak", "Final"], rows)
+            choices += [(replace(PLAIN, rule=rule, bits=8, range=bound), SEEDS[:1]) for bound in bounds]
+        for settings, seeds in choices:
+            found = peak_and_final(runs, replace(settings, alpha=0.1, attack=attack), seeds)
+            rows.append([TUNED[attack], f"`{settings.rule}`", settings.range or "", len(seeds), *found])
+    table(["Attack", "Rule", "Range", "Seeds", "Peak", "Final"], rows)
 
 
 def plot_curves(runs: Runs, file: Path) -> None:
