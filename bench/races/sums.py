@@ -1,5 +1,8 @@
 """The secure sum against Flower's SecAgg+, and against the primitives that it is made of."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+from statistics import fmean
+
 import numpy as np
 from command import TIMER, run
 
@@ -38,14 +41,17 @@ def against_the_floor(clients: int = 1000, values: int = 10**5) -> list[Result]:
     """All clients and the server really run. The floor multiplies each primitive's time by its count."""
     dropped = 3 * clients // 10
     survivors, others = clients - dropped, clients - 1
-    with track(clients, values, bits=16) as course:
-        # A word of 16 bits and their carries takes 4 bytes of keystream.
-        before = run(TIMER, "floor", 4 * values).report
-        timed = course.ours("sum --bits 16 --range 1", "--complete-graph", *drop(range(dropped)))
-        after = run(TIMER, "floor", 4 * values).report
+    with track(clients, values, bits=16) as course, ThreadPoolExecutor() as pool:
+        ours = pool.submit(course.ours, "sum --bits 16 --range 1", "--complete-graph", *drop(range(dropped)))
+        # A virtual machine's speed drifts, so the primitives are timed all through our run.
+        samples: list[dict[str, float]] = []
+        while wait([ours], timeout=5).not_done or not samples:
+            # A word of 16 bits and their carries takes 4 bytes of keystream.
+            samples.append(run(TIMER, "floor", 4 * values).report)
+        timed = ours.result()
         check("hushsum", timed.value, course.inputs[dropped:].sum(axis=0, dtype=np.float64), 0)
     agreement, signature, mask = (
-        min(before[key], after[key]) for key in ("agreement_s", "check_s", "mask_s")
+        fmean(sample[key] for sample in samples) for key in ("agreement_s", "check_s", "mask_s")
     )
     plan, cpu_s = timed.report["plan"], timed.report["cpu_s"]
     assert plan["neighbours"] == others
