@@ -7,6 +7,7 @@ a tensor has done that.
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 from ._errors import InputError
@@ -107,7 +108,13 @@ def _spec(name: str, tensor: Any) -> Spec:
             f"tensor {name!r} is a {type(tensor).__name__}, and not an array of numbers; "
             "an update is an array, or a list or dict of arrays, such as model.state_dict()"
         )
-    return name, array.dtype.name, array.shape
+    return name, _dtype_name(array.dtype), array.shape
+
+
+@cache
+def _dtype_name(dtype: Any) -> str:
+    """NumPy works the name out anew each time, which takes longer than copying a small tensor."""
+    return str(dtype.name)
 
 
 def _to_numpy(name: str, tensor: Any) -> Any:
