@@ -13,11 +13,12 @@ from ._tensors import Form, flatten, flatten_base
 class Party:
     """A member of the federation in a file. Its connections last until it is closed.
 
-    `report` describes its last aggregation, as `hushsum join --json` does.
+    `ledger` is the folder that keeps the record of used ids and updates, always the same one; by default
+    it is the key's. `report` describes its last aggregation, as `hushsum join --json` does.
     """
 
-    def __init__(self, federation: Path, *, key: Path) -> None:
-        self._party = _native.Party(federation, key)
+    def __init__(self, federation: Path, *, key: Path, ledger: Path | None = None) -> None:
+        self._party = _native.Party(federation, key, ledger)
         self.report: dict[str, Any] | None = None
 
     @property

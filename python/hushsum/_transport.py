@@ -86,7 +86,8 @@ class _Machine:
 class Client(_Machine):
     """One party's side of an aggregation, under any rule.
 
-    It checks the update, and records in the ledger beside its key that the id is used.
+    It checks the update, and records in the ledger that the id is used. The ledger is in the folder
+    `ledger`, always the same one, or else beside the key.
     """
 
     _machine: _native.Client
@@ -99,8 +100,9 @@ class Client(_Machine):
         key: Path | _native.Site,
         weight: int | None = None,
         allow_repeat: bool = False,
+        ledger: Path | None = None,
     ) -> None:
-        site = _site(key, allow_repeat)
+        site = _site(key, allow_repeat, ledger)
         super().__init__(
             aggregation, _native.Client(aggregation._job, site, flatten(update), whole_weight(weight))
         )
@@ -123,10 +125,11 @@ class Client(_Machine):
         *,
         key: Path | _native.Site,
         allow_repeat: bool = False,
+        ledger: Path | None = None,
     ) -> Self:
         """Goes on from `suspend`, with the same update and clock. Of two copies, only one can go on."""
         raw = None if update is None else flatten(update)
-        machine = _native.Client.resume(aggregation._job, _site(key, allow_repeat), raw, state)
+        machine = _native.Client.resume(aggregation._job, _site(key, allow_repeat, ledger), raw, state)
         client = cls.__new__(cls)
         _Machine.__init__(client, aggregation, machine)
         return client
@@ -146,5 +149,5 @@ class Server(_Machine):
         return self._machine.round
 
 
-def _site(key: Path | _native.Site, allow_repeat: bool) -> _native.Site:
-    return key if isinstance(key, _native.Site) else _native.Site(key, allow_repeat)
+def _site(key: Path | _native.Site, allow_repeat: bool, ledger: Path | None) -> _native.Site:
+    return key if isinstance(key, _native.Site) else _native.Site(key, allow_repeat, ledger)

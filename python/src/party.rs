@@ -32,8 +32,9 @@ impl Drop for Party {
 #[pymethods]
 impl Party {
     #[new]
-    fn new(py: Python, federation: PathBuf, key: PathBuf) -> PyResult<Self> {
-        let party = briefly(py, || hushsum_net::Party::open(&federation, &key).map_err(error::net))?;
+    fn new(py: Python, federation: PathBuf, key: PathBuf, ledger: Option<PathBuf>) -> PyResult<Self> {
+        let open = || hushsum_net::Party::open_with_ledger(&federation, &key, ledger.as_deref());
+        let party = briefly(py, || open().map_err(error::net))?;
         Ok(Self {
             number: party.number(),
             open: Arc::new(Mutex::new(Some(party))),

@@ -15,10 +15,14 @@ pub struct Site(pub sum::Site);
 #[pymethods]
 impl Site {
     #[new]
-    fn new(key_file: PathBuf, allow_repeat: bool) -> PyResult<Self> {
+    #[pyo3(signature = (key_file, allow_repeat, ledger=None))]
+    fn new(key_file: PathBuf, allow_repeat: bool, ledger: Option<PathBuf>) -> PyResult<Self> {
         let key = Key::load(&key_file).map_err(error::net)?;
-        let ledger = FileLedger::beside(&key_file, &key).map_err(error::net)?.allowing_repeats(allow_repeat);
-        Ok(Self(sum::Site { identity: key.identity(), ledger: Arc::new(ledger) }))
+        let ledger = FileLedger::open(&key_file, &key, ledger.as_deref()).map_err(error::net)?;
+        Ok(Self(sum::Site {
+            identity: key.identity(),
+            ledger: Arc::new(ledger.allowing_repeats(allow_repeat)),
+        }))
     }
 
     #[getter]

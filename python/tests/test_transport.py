@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hushsum import Aggregation, AggregationError, Client, InputError, Server
+from hushsum import Aggregation, AggregationError, Client, InputError, Party, Server
 
 LIKE = np.zeros(2, np.float16)
 
@@ -134,3 +134,15 @@ def test_parties_of_an_earlier_release_are_named(federation, rule, run_of_versio
         machine.step(machine.deadline)
     with pytest.raises(AggregationError, match=r"releases of hushsum differ: parties \[0, 1\]"):
         machine.result()
+
+
+def test_the_ledger_can_be_kept_apart_from_the_key(federation, tmp_path):
+    file = federation("median", 4)
+    aggregation, site = (
+        Aggregation(file, id="one", like=LIKE),
+        {"key": key(file, 0), "ledger": tmp_path / "kept"},
+    )
+    Client.resume(aggregation, LIKE, Client(aggregation, LIKE, **site).suspend(), **site)
+    with Party(file, **site) as party, pytest.raises(InputError, match="each id is used once"):
+        party.aggregate(LIKE + 1, id="one")
+    assert not list(file.parent.glob("ledger-*"))

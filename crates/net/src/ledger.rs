@@ -24,6 +24,12 @@ pub struct FileLedger {
 }
 
 impl FileLedger {
+    /// The key's ledger: [`within`](Self::within) a folder if one is given, and else
+    /// [`beside`](Self::beside) the key's file.
+    pub fn open(key_file: &Path, key: &Key, folder: Option<&Path>) -> Result<Self, Error> {
+        folder.map_or_else(|| Self::beside(key_file, key), |folder| Self::within(folder, key))
+    }
+
     /// The ledger beside the key's file, created if need be. It is named after the public key, so
     /// renaming the file, or a symbolic link to it, does not start a new one. A copy or a hard link in
     /// another folder does.

@@ -62,9 +62,18 @@ pub struct Party {
 impl Party {
     /// Reads the federation file and the key, and opens the ledger beside the key.
     pub fn open(federation: &Path, key_file: &Path) -> Result<Self, Error> {
+        Self::open_with_ledger(federation, key_file, None)
+    }
+
+    /// As [`open`](Self::open), but keeps the ledger in the folder `ledger`, if one is given.
+    pub fn open_with_ledger(
+        federation: &Path,
+        key_file: &Path,
+        ledger: Option<&Path>,
+    ) -> Result<Self, Error> {
         let (federation, key) = (Federation::load(federation)?, Key::load(key_file)?);
         federation.position(&key.public())?;
-        Self::new(federation, &key, FileLedger::beside(key_file, &key)?)
+        Self::new(federation, &key, FileLedger::open(key_file, &key, ledger)?)
     }
 
     /// Starts to listen, if the federation runs peer to peer. Nobody is dialled yet.

@@ -57,10 +57,7 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     let paths: Vec<&Path> = [input].into_iter().chain(&site.base).map(PathBuf::as_path).collect();
     let opened = files::open_all(&paths)?;
     let output = Output::new(&args.output, &opened[0].layout(), &opened)?;
-    let ledger = match &args.ledger {
-        Some(folder) => FileLedger::within(folder, &key),
-        None => FileLedger::beside(&site.key, &key),
-    }?;
+    let ledger = FileLedger::open(&site.key, &key, args.ledger.as_deref())?;
 
     let mut updates = files::read_all(&opened)?.into_iter();
     let contribution = Contribution::new(&site.id, updates.next().expect("the input comes first"));
