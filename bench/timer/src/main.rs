@@ -9,7 +9,8 @@ use std::time::Instant;
 use clap::Parser;
 use cpu_time::ProcessTime;
 use hushsum::{Inputs, Plan, sum};
-use hushsum_cli::{embed, files};
+use hushsum_cli::embed;
+use hushsum_files as files;
 use hushsum_sim::{Engine, Scenario, simulate_plan};
 use serde_json::{Value, json};
 

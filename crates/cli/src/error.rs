@@ -4,9 +4,9 @@ use std::io;
 use std::path::PathBuf;
 
 use hushsum::{AggregationError, InputError};
+use hushsum_files::FileError;
+use hushsum_files::memory::OutOfMemory;
 
-use crate::files::FileError;
-use crate::memory::OutOfMemory;
 use crate::text;
 
 pub const BAD_INPUT: u8 = 2;

@@ -1,15 +1,14 @@
-//! The `hushsum` command, as a library that other programs can embed, and its tensor files.
+//! The `hushsum` command, as a library that other programs can embed.
 
 mod demo;
 pub mod embed;
 mod error;
-pub mod files;
-mod memory;
 mod network;
 mod options;
 mod parse;
 mod plan;
 mod simulate;
+mod small_files;
 mod terminal;
 mod text;
 

@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 use hushsum::Update;
-
-use crate::files::npz;
+use hushsum_files::read_npz;
 
 pub const SIDE: usize = 8;
 pub const PIXELS: usize = SIDE * SIDE;
@@ -18,7 +17,7 @@ pub struct Digit {
 
 /// The digits to train on, and every fifth one, held out.
 pub fn load() -> (Vec<Digit>, Vec<Digit>) {
-    let tensors = npz::read(Bytes::from_static(include_bytes!("digits.npz"))).expect("the data is valid");
+    let tensors = read_npz(Bytes::from_static(include_bytes!("digits.npz"))).expect("the data is valid");
     let data = Update::new(tensors).expect("the data has tensors");
     let bytes = |name| data.get(name).expect("the data has this tensor").bytes();
     let (mut training, mut held_out) = (Vec::new(), Vec::new());

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use hushsum::beacon::Round;
+use hushsum_files::TensorFile;
 use hushsum_net::{Federation, Key, Shape, key};
 
 use crate::error::Error;
-use crate::files::TensorFile;
 use crate::{terminal, text};
 
 /// The most members that are listed one by one.

@@ -51,7 +51,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     let draft =
         Draft { rule: args.rule, options: args.settings.options(), relay: args.relay, timeout: args.timeout };
-    args.from.iter().try_for_each(|entry| crate::files::check_toml(entry))?;
+    args.from.iter().try_for_each(|entry| crate::small_files::check_toml(entry))?;
     let federation = match args.parties {
         Some(parties) => draft.create(&args.folder, parties),
         None => draft.assemble(&args.folder, &args.from),

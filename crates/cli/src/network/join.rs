@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use hushsum::InputError;
+use hushsum_files::Output;
 use hushsum_net::{Contribution, FileLedger, Outcome, Party};
 
 use super::{SiteArgs, monitor};
 use crate::error::Error;
-use crate::files::{self, Output};
 use crate::parse::{BadValue, whole};
 
 #[derive(clap::Args)]
@@ -55,11 +55,11 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     let (federation, key) = site.open()?;
     federation.position(&key.public()).map_err(hushsum_net::Error::from)?;
     let paths: Vec<&Path> = [input].into_iter().chain(&site.base).map(PathBuf::as_path).collect();
-    let opened = files::open_all(&paths)?;
+    let opened = hushsum_files::open_all(&paths)?;
     let output = Output::new(&args.output, &opened[0].layout(), &opened)?;
     let ledger = FileLedger::open(&site.key, &key, args.ledger.as_deref())?;
 
-    let mut updates = files::read_all(&opened)?.into_iter();
+    let mut updates = hushsum_files::read_all(&opened)?.into_iter();
     let contribution = Contribution::new(&site.id, updates.next().expect("the input comes first"));
     let contribution = Contribution {
         weight: args.weight()?,

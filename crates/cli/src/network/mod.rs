@@ -10,12 +10,12 @@ pub mod serve;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use hushsum_files::Output;
 use hushsum_net::{Federation, Key, LeftOut, Report};
 use serde::Serialize;
 
 use crate::error::Error;
-use crate::files::{self, Output};
-use crate::{terminal, text};
+use crate::{small_files, terminal, text};
 
 /// The most parties that the summary names one by one.
 const MOST_NAMED: usize = 20;
@@ -90,7 +90,7 @@ impl SiteArgs {
 }
 
 fn load(federation: &Path) -> Result<Federation, Error> {
-    files::check_toml(federation)?;
+    small_files::check_toml(federation)?;
     Ok(Federation::load(federation)?)
 }
 

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use hushsum::{DType, Layout};
+use hushsum_files::{Output, TensorFile};
 use hushsum_net::{Request, Served, Server, Shape};
 
 use super::{SiteArgs, monitor};
 use crate::error::Error;
-use crate::files::{Output, TensorFile};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use hushsum::committee::Alternatives;
 use hushsum::{Cost, DType, Layout, Plan, Rule};
+use hushsum_files::TensorFile;
 use hushsum_sim::Engine;
 use serde::Serialize;
 
 use crate::error::Error;
-use crate::files::TensorFile;
 use crate::options::{RULES, RuleArg, Settings};
 use crate::parse::{self, choice, whole};
 use crate::text::{self, seconds};

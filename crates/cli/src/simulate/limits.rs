@@ -1,9 +1,9 @@
 //! Refusing a simulation that one machine cannot finish.
 
 use hushsum::{Layout, Plan};
+use hushsum_files::memory;
 
 use crate::error::Error;
-use crate::memory;
 
 /// The most bytes that the parties may send in all. Each is computed, encrypted and checked on this
 /// machine, so this is hours of work.

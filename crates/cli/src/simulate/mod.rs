@@ -7,15 +7,15 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use hushsum::{DType, InputError, Inputs, Layout, Plan, Update};
+use hushsum_files::{Output, TensorFile};
 use hushsum_sim::{Engine, Scenario, Simulated, committee, sum};
 use strum::{EnumMessage, VariantArray};
 
 use crate::error::Error;
-use crate::files::{self, Output, TensorFile};
 use crate::options::{RULES, RuleArg, Settings};
 use crate::parse::{choice, whole};
 use crate::terminal::{self, Progress};
-use crate::text;
+use crate::{small_files, text};
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true, after_help = after_help(), override_usage = USAGE)]
@@ -118,7 +118,7 @@ impl Args {
     fn simulate(&self) -> Result<Simulated, Error> {
         let scenario = self.scenario()?;
         let paths: Vec<&Path> = self.files.iter().chain(&self.base).map(PathBuf::as_path).collect();
-        let opened = files::open_all(&paths)?;
+        let opened = hushsum_files::open_all(&paths)?;
         let (inputs, base) = opened.split_at(self.files.len());
         let (parties, layout) = match self.parties.zip(self.dim) {
             Some((parties, dim)) => (parties, Layout::flat(DType::Float32, dim)),
@@ -130,7 +130,7 @@ impl Args {
         let plan = self.plan(&scenario, parties, &layout)?;
         let output = self.output.as_ref().map(|path| Output::new(path, &layout, &opened)).transpose()?;
 
-        let mut updates = files::read_all(&opened)?;
+        let mut updates = hushsum_files::read_all(&opened)?;
         let base = self.base.as_ref().and_then(|_| updates.pop());
         if let Some(dim) = self.dim {
             updates = hushsum_sim::generate(parties, dim, 0);
@@ -188,7 +188,7 @@ impl Args {
             ..Scenario::new(self.rule.rule)
         };
         if let Some(path) = &self.beacon {
-            let (_, randomness) = files::read_beacon(path, hushsum::beacon::identify)?;
+            let (_, randomness) = small_files::read_beacon(path, hushsum::beacon::identify)?;
             (scenario.beacon, scenario.options.seed) = (Some(randomness), hushsum::Seed::Beacon);
         }
         Ok(scenario)

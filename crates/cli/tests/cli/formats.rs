@@ -3,7 +3,7 @@
 use std::fs;
 
 use hushsum::{DType, Update};
-use hushsum_cli::files::TensorFile;
+use hushsum_files::TensorFile;
 use strum::VariantArray;
 
 use crate::lab::*;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hushsum::{DType, Tensor, Update};
-use hushsum_cli::files::{Output, TensorFile};
+use hushsum_files::{Output, TensorFile};
 use serde_json::Value;
 use tempfile::TempDir;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hushsum_cli::files::TensorFile;
+use hushsum_files::TensorFile;
 use zip::CompressionMethod::{Deflated, Stored};
 
 use crate::lab::*;

@@ -30,7 +30,7 @@ mod memory {
     use std::os::unix::fs::FileExt;
 
     use hushsum::Tensor;
-    use hushsum_cli::files::TensorFile;
+    use hushsum_files::TensorFile;
 
     use crate::lab::*;
 

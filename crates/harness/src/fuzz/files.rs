@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use hushsum::{DType, Layout, Ledger, LedgerError, Options, Plan, Rule, TensorSpec, wire};
-use hushsum_cli::files::{Output, TensorFile};
+use hushsum_files::{Output, TensorFile};
 use hushsum_net::{Draft, Federation, FileLedger, Key};
 use hushsum_sim::Engine;
 use tempfile::{NamedTempFile, TempDir};

@@ -30,8 +30,8 @@ pub(super) fn describe(reader: impl Read + Seek) -> Result<Vec<TensorSpec>, Faul
     members.iter().map(describe).collect()
 }
 
-/// The tensors in `bytes`. Those that are not compressed share their memory.
-pub(crate) fn read(bytes: Bytes) -> Result<Vec<(String, Tensor)>, Fault> {
+/// The tensors of an `.npz` archive in memory, which those that are not compressed share.
+pub fn read(bytes: Bytes) -> Result<Vec<(String, Tensor)>, Fault> {
     let (archive, members) = open(Cursor::new(&bytes[..]))?;
     let read = |(index, name): (usize, String)| {
         let mut archive = archive.clone();

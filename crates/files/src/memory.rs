@@ -6,14 +6,12 @@ use std::sync::LazyLock;
 
 use sysinfo::{MemoryRefreshKind, System};
 
-use crate::text;
-
 /// Work that needs more memory than there is.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "{work} needs about {} of memory; the limit for this process is {}",
-    text::bytes(*needed),
-    text::bytes(*limit)
+    "{work} needs about {:.2} GB of memory; the limit for this process is {:.2} GB",
+    *needed as f64 / 1e9,
+    *limit as f64 / 1e9
 )]
 pub struct OutOfMemory {
     work: &'static str,
@@ -57,6 +55,7 @@ fn ulimit() -> Option<u64> {
     None
 }
 
+/// Refuses `work`, such as "reading it", if it needs more bytes than this process may have.
 pub fn check(work: &'static str, needed: u128) -> Result<(), OutOfMemory> {
     let limit = u128::from(*LIMIT);
     if needed > limit { Err(OutOfMemory { work, needed, limit }) } else { Ok(()) }

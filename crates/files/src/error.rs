@@ -104,7 +104,7 @@ pub enum Fault {
 
 impl Fault {
     /// Names the file.
-    pub(super) fn in_file(self, path: &Path) -> FileError {
+    pub fn in_file(self, path: &Path) -> FileError {
         FileError { path: path.into(), fault: Box::new(self) }
     }
 
@@ -128,7 +128,7 @@ impl Fault {
     }
 
     /// Checks that a path leads to an ordinary file; opening a pipe could wait for ever.
-    pub(super) fn check_regular(metadata: &std::fs::Metadata) -> Result<(), Self> {
+    pub fn check_regular(metadata: &std::fs::Metadata) -> Result<(), Self> {
         match metadata.file_type() {
             kind if kind.is_file() => Ok(()),
             kind if kind.is_dir() => Err(Self::Directory),
