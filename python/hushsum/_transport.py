@@ -1,6 +1,7 @@
 """The protocols as bytes in and bytes out, for a transport of yours."""
 
 import json
+import logging
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -106,6 +107,20 @@ class Client(_Machine):
         super().__init__(
             aggregation, _native.Client(aggregation._job, site, flatten(update), whole_weight(weight))
         )
+
+    def step(self, now: float, inbox: Iterable[Envelope] = ()) -> list[Envelope]:
+        """Takes the messages that have arrived by `now`, in seconds, and returns those to deliver.
+
+        A client that fails tells no other party why, so it tells its caller. It raises an `InputError`, such
+        as the ledger's refusal. It only logs a failure that others caused, since they may finish without it.
+        """
+        was_done, outbox = self.done, super().step(now, inbox)
+        # Raising must not lose its last messages.
+        if isinstance(self._ending, InputError) and not outbox:
+            raise self._ending
+        if isinstance(self._ending, Exception) and not was_done:
+            logging.getLogger("hushsum").warning("a hushsum client has failed: %s", self._ending)
+        return outbox
 
     @property
     def needs_update(self) -> bool:

@@ -34,6 +34,38 @@ def test_the_manuals_example_runs(federation, monkeypatch, capsys):
     assert capsys.readouterr().out == "[1. 1.]\n"
 
 
+def test_a_loop_that_watches_only_the_server_ends_with_the_ledgers_refusal(federation):
+    file = federation("mean", 3)
+
+    def loop(id):
+        aggregation = Aggregation(file, id=id, like=LIKE)
+        machines = [
+            *(Client(aggregation, LIKE + at, key=key(file, at)) for at in range(3)),
+            Server(aggregation),
+        ]
+        inboxes = [[] for _ in machines]
+        for _ in range(20):
+            for me, machine in enumerate(machines):
+                inbox, inboxes[me] = inboxes[me], []
+                for peer, message in machine.step(0.0, inbox):
+                    inboxes[peer].append((me, message))
+        return machines[-1].done
+
+    assert loop("one")
+    with pytest.raises(InputError, match=r"already entered an aggregation.*allow_repeat"):
+        loop("two")
+
+
+def test_a_client_that_others_fail_says_so_once(federation, caplog):
+    file = federation("mean", 3)
+    client = Client(Aggregation(file, id="one", like=LIKE), LIKE, key=key(file, 0))
+    for now in (0, 1e6, 2e6):
+        client.step(now)
+    with pytest.raises(AggregationError) as failure:
+        client.result()
+    assert caplog.messages == [f"a hushsum client has failed: {failure.value}"]
+
+
 def test_a_sum_survives_an_absent_client_and_names_it(federation):
     file = federation("mean", 4)
     aggregation = Aggregation(file, id="one", like=LIKE)
