@@ -32,7 +32,7 @@ impl Counters {
 
     /// The update as it is searched.
     pub fn narrow(&self, update: &Update) -> Result<Update, InputError> {
-        self.base.layout().check(&update.layout())?;
+        self.base.layout().check_tensors(&update.layout())?;
         self.each_wide(update, |_, base, tensor| {
             let differences = integers(tensor).zip(integers(base)).map(|(value, base)| value - base);
             Ok(saturated(self.narrow, base.shape(), differences))

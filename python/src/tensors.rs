@@ -31,9 +31,8 @@ pub fn optional(py: Python, raw: Option<Raw>) -> PyResult<Option<Update>> {
 }
 
 pub fn layout(specs: Specs) -> PyResult<Layout> {
-    let spec = |(name, kind, shape): (String, String, _)| {
-        Ok(TensorSpec { dtype: dtype(&name, &kind)?, name, shape })
-    };
+    let spec =
+        |(name, kind, shape): (String, String, _)| Ok(TensorSpec::new(&name, dtype(&name, &kind)?, shape));
     Layout::new(specs.into_iter().map(spec).collect::<PyResult<Vec<_>>>()?).map_err(error::input)
 }
 

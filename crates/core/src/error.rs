@@ -39,6 +39,16 @@ pub enum InputError {
     DuplicateTensor { tensor: String },
     #[error("tensor {tensor:?} is missing")]
     MissingTensor { tensor: String },
+    #[error(
+        "it has the tensor {found:?} where {expected:?} is expected; if a wrapper such as DataParallel or \
+         torch.compile changed the names, take the state dict of the model inside"
+    )]
+    RenamedTensor { found: String, expected: String },
+    #[error(
+        "tensor {tensor:?} is tied to {to:?} at one party and is a separate copy at another; all must tie the \
+         two, or none"
+    )]
+    Tie { tensor: String, to: String },
     #[error("tensor {tensor:?} is not in the others' layout")]
     ExtraTensor { tensor: String },
     #[error("tensor {tensor:?} has dtype {found}, not {expected}")]

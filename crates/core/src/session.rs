@@ -11,7 +11,7 @@ use crate::{InputError, Layout, PublicKey, Update};
 
 /// The version of the protocols and their messages. It is part of every session, and the first message to
 /// each peer states it.
-pub const PROTOCOL_VERSION: u32 = 3;
+pub const PROTOCOL_VERSION: u32 = 4;
 
 /// The parties' public keys. A party's position here is its number everywhere else.
 #[derive(Debug, Clone)]
@@ -115,7 +115,8 @@ impl Session {
 }
 
 pub(crate) fn check_base(layout: &Layout, base: Option<&Update>) -> Result<(), InputError> {
-    base.map_or(Ok(()), |base| layout.check(&base.layout())).map_err(|error| InputError::Base(error.into()))
+    base.map_or(Ok(()), |base| layout.check_tensors(&base.layout()))
+        .map_err(|error| InputError::Base(error.into()))
 }
 
 #[cfg(test)]

@@ -48,7 +48,7 @@ impl Header {
     }
 
     pub fn spec(self, name: &str) -> TensorSpec {
-        TensorSpec { name: name.into(), dtype: self.dtype, shape: self.shape }
+        TensorSpec::new(name, self.dtype, self.shape)
     }
 
     /// The values as little-endian, in C order.

@@ -84,7 +84,7 @@ pub(super) fn write(mut out: impl Write, tensors: &[(&str, &Tensor)], metadata: 
 
 fn spec(name: &str, info: &TensorInfo) -> Result<TensorSpec, Fault> {
     match DType::VARIANTS.iter().find(|&&dtype| code(dtype) == info.dtype) {
-        Some(&dtype) => Ok(TensorSpec { name: name.into(), dtype, shape: info.shape.clone() }),
+        Some(&dtype) => Ok(TensorSpec::new(name, dtype, info.shape.clone())),
         None => Err(Fault::DType(info.dtype.to_string()).in_tensor(name)),
     }
 }

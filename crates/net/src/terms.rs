@@ -66,8 +66,9 @@ impl Terms {
                 )));
             }
             let (expected, found) = (self.decode()?, odd.decode()?);
-            let layout =
-                expected.0.check(&found.0).err().map(|error| error.to_string().chars().take(1000).collect());
+            // One side may only have more ties.
+            let checked = expected.0.check(&found.0).and_then(|()| found.0.check(&expected.0));
+            let layout = checked.err().map(|error| error.to_string().chars().take(1000).collect());
             layout.map(Difference::Layout).or(compare_backgrounds(&expected.1, &found.1))
         };
         let garbled = || Difference::Layout("the list of tensors is malformed".into());

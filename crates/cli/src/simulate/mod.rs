@@ -125,7 +125,7 @@ impl Args {
             None => (inputs.len(), Layout::common(inputs.iter().map(TensorFile::layout))?),
         };
         for base in base {
-            layout.check(&base.layout()).map_err(|error| InputError::Base(error.into()))?;
+            layout.check_tensors(&base.layout()).map_err(|error| InputError::Base(error.into()))?;
         }
         let plan = self.plan(&scenario, parties, &layout)?;
         let output = self.output.as_ref().map(|path| Output::new(path, &layout, &opened)).transpose()?;

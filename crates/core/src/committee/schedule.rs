@@ -34,8 +34,8 @@ impl Schedule {
     /// The schedule with one segment.
     pub(super) fn new(keys: Keys, layout: &Layout) -> Self {
         let mut counts = BTreeMap::new();
-        for spec in layout.tensors().iter().filter(|spec| spec.values() > 0) {
-            *counts.entry(steps(keys, spec.dtype)).or_insert(0) += spec.values();
+        for spec in layout.tensors().iter().filter(|spec| spec.own_values() > 0) {
+            *counts.entry(steps(keys, spec.dtype)).or_insert(0) += spec.own_values();
         }
         let running = counts.into_iter().rev().scan(0, |total, (steps, count)| {
             *total += count;
@@ -141,10 +141,10 @@ pub(super) fn pieces(keys: Keys, layout: &Layout, segment: Range<usize>) -> Vec<
     order.sort_by_key(|&tensor| std::cmp::Reverse(steps(keys, specs[tensor].dtype)));
     let (mut pieces, mut first) = (Vec::new(), 0);
     for tensor in order {
-        let end = segment.end.min(first + specs[tensor].values());
+        let end = segment.end.min(first + specs[tensor].own_values());
         let piece = |at: usize| Piece { tensor, start: at - first, coordinate: at, len: BLOCK.min(end - at) };
         pieces.extend((segment.start.max(first)..end).step_by(BLOCK).map(piece));
-        first += specs[tensor].values();
+        first += specs[tensor].own_values();
     }
     pieces
 }

@@ -109,7 +109,7 @@ pub(super) struct Vector {
 impl Vector {
     pub fn new(layout: &Layout, encoding: &Encoding) -> Self {
         let mut by_width = BTreeMap::<u32, Vec<usize>>::new();
-        for (index, spec) in layout.tensors().iter().enumerate().filter(|(_, spec)| spec.values() > 0) {
+        for (index, spec) in layout.tensors().iter().enumerate().filter(|(_, spec)| spec.own_values() > 0) {
             by_width.entry(encoding.bits(spec.dtype)).or_default().push(index);
         }
         let (mut bands, mut tensors, mut start) = (Vec::new(), Vec::new(), 0);

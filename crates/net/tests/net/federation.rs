@@ -86,10 +86,8 @@ fn timeouts_grow_with_the_model_unless_they_are_fixed() {
 #[test]
 fn a_short_step_gives_the_long_ones_no_less_time() {
     let round = |dtypes: &[(DType, usize)]| {
-        let tensor = |(at, &(dtype, values)): (usize, &(DType, usize))| TensorSpec {
-            name: at.to_string(),
-            dtype,
-            shape: vec![values],
+        let tensor = |(at, &(dtype, values)): (usize, &(DType, usize))| {
+            TensorSpec::new(at.to_string(), dtype, vec![values])
         };
         let layout = Layout::new(dtypes.iter().enumerate().map(tensor)).unwrap();
         let federation = parse(&text("median", "[options]\nbits = 8\n[timeouts]\nbandwidth = 1"));

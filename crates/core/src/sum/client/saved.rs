@@ -35,7 +35,7 @@ impl Client {
         let mut client = Self { job, site, update: None, state, failure: None };
         if client.needs_update() {
             let same = |update: &Update| {
-                update.layout() == client.job.session.layout
+                client.job.session.layout.check(&update.layout()).is_ok()
                     && update.digest().ct_eq(client.update_digest()).into()
             };
             client.update = Some(update.filter(same).ok_or(InputError::OtherUpdate)?);

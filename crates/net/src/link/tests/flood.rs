@@ -31,7 +31,7 @@ fn update(value: u8) -> Update {
 }
 
 fn status(tensors: usize, name: &str) -> Frame {
-    let spec = TensorSpec { name: name.into(), dtype: DType::Bool, shape: Vec::new() };
+    let spec = TensorSpec::new(name, DType::Bool, Vec::new());
     let spec = wire::encode(&spec);
     let terms = [wire::encode(&tensors), spec.repeat(tensors), wire::encode(&background(None, &[]))].concat();
     Frame::Status(Some(Presence { id: ID.into(), attempt: [1; 16], terms: Some(terms.into()) }))
