@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from collections.abc import Set as AbstractSet
 from typing import Literal, TypedDict
 
 from ._errors import InputError
+from ._leaves import is_labelled
 
 Path = str | os.PathLike[str]
 
@@ -56,6 +58,11 @@ def words(rule: str, options: Mapping[str, object], known: Iterable[str]) -> lis
     for name, value in options.items():
         if name not in known:
             raise InputError(f"there is no option {name!r} here; there are {', '.join(sorted(known))}")
+        if name == "weights" and value is not None and not is_positional(value):
+            raise InputError(
+                f"weights are matched to updates by position, so give a list, not a {type(value).__name__}; "
+                "reindex labelled weights to the order of the updates first"
+            )
         flag, value = "--" + name.replace("_", "-"), _builtin(value)
         if value is True:
             spelled.append(flag)
@@ -68,8 +75,17 @@ def words(rule: str, options: Mapping[str, object], known: Iterable[str]) -> lis
     return spelled
 
 
+def is_positional(items: object) -> bool:
+    """Whether it has items in an order, and no keys or labels that going through them would drop."""
+    return isinstance(items, Iterable) and not (
+        isinstance(items, Mapping | AbstractSet | bytes) or is_labelled(items)
+    )
+
+
 def whole_weight(weight: object) -> int | None:
     """One party's weight, as Rust takes it."""
+    if is_labelled(weight):
+        raise InputError(f"give one whole number as the weight, not a {type(weight).__name__}")
     weight = _builtin(weight)
     if weight is None:
         return None

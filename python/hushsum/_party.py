@@ -46,6 +46,14 @@ class Party:
         if not isinstance(id, str):
             raise InputError(f'id {id!r} does not fit: give a string, such as "round-7"')
         form = Form(update)
+        # An update must have the names of the base, which all sites know.
+        if form.has_dict_of_counts and base is None:
+            raise InputError(
+                "the update holds a dict of numbers, and the others would see its keys as tensor names. "
+                "If the keys come from your data, reindex to an agreed list: "
+                "numpy.array([counts.get(label, 0) for label in labels]). "
+                "If they are public, make each value an array: numpy.array(value)"
+            )
         values, report = self._party.aggregate(
             id, flatten(update), whole_weight(weight), flatten_base(base), context, allow_repeat
         )

@@ -1,14 +1,19 @@
 """All parties in this process."""
 
 import json
-from collections.abc import Iterable, Mapping
+import operator
+import sys
+from collections import deque
+from collections.abc import Hashable, Iterable, ValuesView
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, Unpack
 
 from . import _native
 from ._errors import InputError
-from ._options import PlainOptions, PlanOptions, SimulateOptions, words
+from ._leaves import is_torch_memory, leaf
+from ._options import PlainOptions, PlanOptions, SimulateOptions, is_positional, words
 from ._tensors import Form, Raw, flatten, flatten_base
+from ._tree import Tree
 
 Update = TypeVar("Update")
 
@@ -30,9 +35,9 @@ def simulate(
 ) -> Result[Update]:
     """Aggregates one update for each party through the real protocol.
 
-    An update is a NumPy array or a PyTorch tensor, or a list or dict of them. With `base`, the rule applies
-    to the differences from that model. The options and the report are those of `hushsum simulate`. Without
-    updates, `parties` and `dim` generate some.
+    An update is an array of NumPy, PyTorch or JAX, or dicts, lists and tuples of them at any depth. With
+    `base`, the rule applies to the differences from that model. The options and the report are those of
+    `hushsum simulate`. Without updates, `parties` and `dim` generate some.
     """
     spelled = words(rule, options, SimulateOptions.__optional_keys__)
     sizes = [size for size in (options.get("parties"), options.get("dim")) if size is not None]
@@ -44,8 +49,8 @@ def simulate(
         values, report = _native.simulate(spelled, None, flatten_base(base))
         form = Form(np.frombuffer(values["arr_0"], np.float32))
     else:
-        form, raw = _flatten_all(updates)
-        values, report = _native.simulate(spelled, raw, flatten_base(base))
+        form, raw, raw_base = _flatten_all(updates, base)
+        values, report = _native.simulate(spelled, raw, raw_base)
     return Result(form.fill(values), json.loads(report))
 
 
@@ -54,8 +59,8 @@ def plain(
 ) -> Update:
     """Bit for bit the value of `simulate` without faults, computed in the clear. It is for experiments."""
     spelled = words(rule, options, PlainOptions.__optional_keys__)
-    form, raw = _flatten_all(updates)
-    value: Update = form.fill(_native.plain(spelled, raw, flatten_base(base)))
+    form, raw, raw_base = _flatten_all(updates, base)
+    value: Update = form.fill(_native.plain(spelled, raw, raw_base))
     return value
 
 
@@ -71,18 +76,41 @@ def plan(rule: str, *, parties: int, like: object = None, **options: Unpack[Plan
     return report
 
 
-def _flatten_all(updates: Iterable[object]) -> tuple[Form, list[Raw]]:
-    if isinstance(updates, Mapping | str) or not isinstance(updates, Iterable):
-        raise InputError(f"give a list with one update for each party, not a {type(updates).__name__}")
-    # A generator may hand out the same arrays again and again, with new values: one model's state dict.
-    reuses_arrays = iter(updates) is updates
-    form, raw = None, []
+def _flatten_all(updates: Iterable[object], base: object) -> tuple[Form, list[Raw], Raw | None]:
+    if isinstance(updates, str) or not is_positional(updates):
+        raise InputError(
+            f"give a list with one update for each party, not a {type(updates).__name__}; "
+            "reindex labelled data to an agreed list first"
+        )
+    # A generator may train one model again and again, which changes the base and the earlier updates.
+    is_listed = isinstance(updates, list | tuple | deque | ValuesView)
+    is_lazy = not is_listed and not hasattr(updates, "__array__")
+    raw_base, form, raw = flatten_base(base, copy=is_lazy), None, []
     for party, update in enumerate(updates):
         try:
-            form, flat = form or Form(update), flatten(update)
+            form = form or Form(update)
+            raw.append(flatten(update, copy=is_lazy))
         except InputError as error:
             raise InputError(f"party {party}: {error}") from None
-        raw.append([(*tensor[:3], tensor[3].copy()) for tensor in flat] if reuses_arrays else flat)
     if form is None:
         raise InputError("give at least one update")
-    return form, raw
+    if is_listed:
+        _refuse_views_of_one_model(updates)
+    return form, raw, raw_base
+
+
+def _refuse_views_of_one_model(updates: Iterable[object]) -> None:
+    """`state_dict()` gives new views of a model's memory, so those taken earlier have the latest values too.
+
+    The very same tensors, as in `[state] * 3`, are meant to be equal.
+    """
+    firsts: dict[Hashable, tuple[int, list[Any]]] = {}
+    for party, update in enumerate(updates if "torch" in sys.modules else ()):
+        tensors = [tensor for tensor in Tree(update).leaves.values() if is_torch_memory(tensor)]
+        first, theirs = firsts.setdefault(tuple(leaf(tensor).memory for tensor in tensors), (party, tensors))
+        if tensors and not any(map(operator.is_, tensors, theirs)):
+            raise InputError(
+                f"the updates of parties {first} and {party} are views of one model's memory, so both have "
+                "its latest values. Take each with copy.deepcopy(model.state_dict()), or give a generator; "
+                "for equal updates, give the same one again"
+            )

@@ -1,40 +1,39 @@
-"""Takes updates apart into named bytes, and puts results together in the same form.
+"""Takes updates apart into named bytes, and puts results together in the same form."""
 
-NumPy is imported late, so that the command starts without it. PyTorch is never imported: whoever holds
-a tensor has done that.
-"""
-
-import sys
-from collections import OrderedDict
-from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from ._errors import InputError
+from ._leaves import Leaf, leaf
+from ._tree import Tree
 
-Spec = tuple[str, str, tuple[int, ...]]
-Raw = list[tuple[str, str, tuple[int, ...], Any]]
+Spec = tuple[str, str, tuple[int, ...], str | None]
+"""A tensor's name, dtype and shape, and the name of an earlier tensor that it is tied to."""
+
+Raw = list[tuple[Spec, Any]]
+"""Tensors with their little-endian bytes in C order. A tied one has `None`, so that it is copied once."""
+
+T = TypeVar("T")
 
 
-def flatten(update: object) -> Raw:
-    """Each tensor's name, dtype, shape, and little-endian bytes in C order."""
+def flatten(update: object, *, copy: bool = False) -> Raw:
+    """With `copy`, the bytes stay as they are when the caller's tensors change."""
     import numpy as np
 
-    raw = []
-    for name, tensor in _named(update).items():
-        _, dtype, shape = _spec(name, tensor)
-        if _is_torch(tensor):
-            tensor = _to_numpy(name, tensor)
-        array = np.asarray(tensor)
-        if array.dtype.byteorder == ">":
-            array = array.astype(array.dtype.newbyteorder("<"))
-        raw.append((name, dtype, shape, np.ascontiguousarray(array).reshape(-1).view(np.uint8)))
-    return raw
+    def read(tensor: Leaf) -> Any:
+        array = tensor.read()
+        stored = array.dtype.newbyteorder("<") if array.dtype.byteorder == ">" else array.dtype
+        return array.astype(stored, order="C", copy=copy).reshape(-1).view(np.uint8)
+
+    return [
+        (spec, _naming(spec[0], read, tensor) if spec[3] is None else None)
+        for spec, tensor in _tensors(Tree(update))
+    ]
 
 
-def flatten_base(base: object) -> Raw | None:
+def flatten_base(base: object, *, copy: bool = False) -> Raw | None:
     try:
-        return None if base is None else flatten(base)
+        return None if base is None else flatten(base, copy=copy)
     except InputError as error:
         raise InputError(f"the base model: {error}") from None
 
@@ -43,102 +42,38 @@ class Form:
     """All about an update but its values."""
 
     def __init__(self, update: object) -> None:
-        named = _named(update)
-        self.specs = [_spec(name, tensor) for name, tensor in named.items()]
-        self._makers = {name: _maker(tensor) for name, tensor in named.items()}
-        self._container = type(update)
-        self._metadata = getattr(update, "_metadata", None)
-        self._tied_to: dict[str, str] = {}
-        first: dict[object, str] = {}
-        for name, tensor in named.items():
-            if _is_torch(tensor) and tensor.layout == sys.modules["torch"].strided:
-                place = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-                self._tied_to[name] = first.setdefault(place, name)
+        tree = Tree(update)
+        tensors = list(_tensors(tree))
+        self.specs = [spec for spec, _ in tensors]
+        self.has_dict_of_counts = tree.has_dict_of_counts
+        self._makers = [tensor.make for _, tensor in tensors]
+        self._build = tree.build
 
     def fill(self, values: Mapping[str, bytearray]) -> Any:
         """An update of this form, with the bytes of a result."""
         tensors: dict[str, Any] = {}
-        for name, make in self._makers.items():
-            twin = self._tied_to.get(name, name)
-            # Other parties may not have tied them.
-            tensors[name] = (
-                tensors[twin] if twin != name and values[twin] == values[name] else make(values[name])
-            )
-        if issubclass(self._container, OrderedDict):
-            ordered = OrderedDict(tensors)
-            if self._metadata is not None:
-                # `load_state_dict` reads the modules' versions from it.
-                vars(ordered)["_metadata"] = self._metadata
-            return ordered
-        if issubclass(self._container, Mapping):
-            return tensors
-        if issubclass(self._container, list):
-            return list(tensors.values())
-        return tuple(tensors.values()) if issubclass(self._container, tuple) else tensors["arr_0"]
+        for (name, _, _, twin), make in zip(self.specs, self._makers, strict=True):
+            # In a simulation, other parties may not have tied them.
+            if twin is not None and values[twin] == values[name]:
+                tensors[name] = tensors[twin]
+            else:
+                tensors[name] = make(values[name])
+        return self._build(iter(tensors.values()))
 
 
-def _named(update: object) -> Mapping[str, Any]:
-    """Tensors without names get those that `numpy.savez` gives, so Python and files can be mixed."""
-    if not isinstance(update, Mapping):
-        tensors = update if isinstance(update, list | tuple) else [update]
-        return {f"arr_{index}": tensor for index, tensor in enumerate(tensors)}
-    for name in update:
-        if not isinstance(name, str):
-            raise InputError(f"the names of tensors must be strings, and {name!r} is not")
-    return update
+def _tensors(tree: Tree) -> Iterator[tuple[Spec, Leaf]]:
+    # Each leaf is kept until the end, or a later one could be given the same address.
+    firsts: dict[Hashable, tuple[str, Leaf]] = {}
+    for name, value in tree.leaves.items():
+        tensor, first = _naming(name, leaf, value), name
+        if tensor.memory is not None and 0 not in tensor.shape:
+            first, _ = firsts.setdefault((tensor.memory, tensor.dtype, tensor.shape), (name, tensor))
+        yield (name, tensor.dtype, tensor.shape, None if first == name else first), tensor
 
 
-def _is_torch(tensor: Any) -> bool:
-    return isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
-def _spec(name: str, tensor: Any) -> Spec:
-    import numpy as np
-
-    if _is_torch(tensor):
-        return name, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
-    if hasattr(tensor, "mask") and isinstance(tensor, np.ma.MaskedArray):
-        raise InputError(f"tensor {name!r} is a masked array; fill it first")
+def _naming(name: str, function: Callable[[Any], T], tensor: object) -> T:
+    """Calls the function, and names the tensor in whatever its library or this package has against it."""
     try:
-        array = np.asarray(tensor)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"tensor {name!r} is not an array: {error}") from None
-    if array.dtype.hasobject or array.dtype.kind in "SU":
-        raise InputError(
-            f"tensor {name!r} is a {type(tensor).__name__}, and not an array of numbers; "
-            "an update is an array, or a list or dict of arrays, such as model.state_dict()"
-        )
-    return name, _dtype_name(array.dtype), array.shape
-
-
-@cache
-def _dtype_name(dtype: Any) -> str:
-    """NumPy works the name out anew each time, which takes longer than copying a small tensor."""
-    return str(dtype.name)
-
-
-def _to_numpy(name: str, tensor: Any) -> Any:
-    torch = sys.modules["torch"]
-    try:
-        dense = tensor.detach().to_dense().resolve_neg()
-        # NumPy has no bfloat16, and only the bits matter.
-        return (dense.view(torch.int16) if dense.dtype == torch.bfloat16 else dense).numpy(force=True)
-    except (TypeError, RuntimeError) as error:
-        raise InputError(f"tensor {name!r}, of {tensor.dtype}, cannot be read: {error}") from None
-
-
-def _maker(tensor: Any) -> Callable[[bytearray], Any]:
-    """Makes a tensor of the same library, dtype, shape and device, and does not keep this one alive."""
-    import numpy as np
-
-    if _is_torch(tensor):
-        torch, kind, shape, device = sys.modules["torch"], tensor.dtype, tensor.shape, tensor.device
-        return lambda data: (
-            (torch.frombuffer(data, dtype=kind) if data else torch.empty(0, dtype=kind))
-            .reshape(shape)
-            .to(device)
-        )
-    array = np.asarray(tensor)
-    dtype, shape = array.dtype, array.shape
-    stored = dtype.newbyteorder("<") if dtype.byteorder == ">" else dtype
-    return lambda data: np.frombuffer(data, stored).reshape(shape).astype(dtype, copy=False)
+        return function(tensor)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"tensor {name!r} cannot be used: {error}") from None

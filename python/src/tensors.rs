@@ -1,27 +1,42 @@
-//! Tensors cross as a name, a dtype's name, a shape, and little-endian bytes in C order.
+//! Tensors cross as a description, and little-endian bytes in C order.
 
-use hushsum::{DType, Layout, Tensor, TensorSpec, Update};
+use std::collections::HashMap;
+
+use hushsum::{Layout, Tensor, TensorSpec, Update};
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyDict};
 
 use crate::error;
 
-pub type Raw = Vec<(String, String, Vec<usize>, PyBuffer<u8>)>;
-pub type Specs = Vec<(String, String, Vec<usize>)>;
+/// A name, a dtype's name, a shape, and the name of an earlier tensor that this one is tied to.
+type Spec = (String, String, Vec<usize>, Option<String>);
 
-fn dtype(tensor: &str, name: &str) -> PyResult<DType> {
+pub type Specs = Vec<Spec>;
+
+/// A tied tensor comes without bytes.
+pub type Raw = Vec<(Spec, Option<PyBuffer<u8>>)>;
+
+fn spec((name, dtype, shape, tied_to): Spec) -> PyResult<TensorSpec> {
     let kinds = "only bool, integer, float16, bfloat16, float32 and float64 tensors can be aggregated";
-    name.parse().map_err(|_| error::input(format!("tensor {tensor:?} has dtype {name}; {kinds}")))
+    let unknown = |_| error::input(format!("tensor {name:?} has dtype {dtype}; {kinds}"));
+    Ok(TensorSpec { dtype: dtype.parse().map_err(unknown)?, name, shape, tied_to })
 }
 
 /// Copies the values, since another thread may change an array while the protocol reads it.
 pub fn update(py: Python, raw: Raw) -> PyResult<Update> {
-    let mut tensors = Vec::with_capacity(raw.len());
-    for (name, kind, shape, buffer) in raw {
+    let mut tensors: HashMap<String, Tensor> = HashMap::with_capacity(raw.len());
+    for (described, buffer) in raw {
         py.check_signals()?;
-        let tensor = Tensor::from_bytes(dtype(&name, &kind)?, &shape, Tensor::private(buffer.to_vec(py)?));
-        tensors.push((name, tensor.map_err(error::input)?));
+        let TensorSpec { name, dtype, shape, tied_to } = spec(described)?;
+        let tensor = match tied_to.and_then(|first| tensors.get(&first)) {
+            Some(first) => first.clone(),
+            None => {
+                let bytes = buffer.map(|buffer| buffer.to_vec(py)).transpose()?.unwrap_or_default();
+                Tensor::from_bytes(dtype, &shape, Tensor::private(bytes)).map_err(error::input)?
+            }
+        };
+        tensors.insert(name, tensor);
     }
     Update::new(tensors).map_err(error::input)
 }
@@ -31,16 +46,17 @@ pub fn optional(py: Python, raw: Option<Raw>) -> PyResult<Option<Update>> {
 }
 
 pub fn layout(specs: Specs) -> PyResult<Layout> {
-    let spec =
-        |(name, kind, shape): (String, String, _)| Ok(TensorSpec::new(&name, dtype(&name, &kind)?, shape));
     Layout::new(specs.into_iter().map(spec).collect::<PyResult<Vec<_>>>()?).map_err(error::input)
 }
 
-/// Each tensor's bytes, by its name. The caller knows the dtypes and shapes.
+/// Each tensor's bytes, by its name; tied ones share theirs. The caller knows the dtypes and shapes.
 pub fn values<'py>(py: Python<'py>, update: &Update) -> PyResult<Bound<'py, PyDict>> {
     let values = PyDict::new(py);
-    update
-        .iter()
-        .try_for_each(|(name, tensor)| values.set_item(name, PyByteArray::new(py, tensor.bytes())))?;
+    for (spec, tensor) in update.layout().tensors().iter().zip(update.tensors()) {
+        match &spec.tied_to {
+            Some(first) => values.set_item(&spec.name, values.get_item(first)?)?,
+            None => values.set_item(&spec.name, PyByteArray::new(py, tensor.bytes()))?,
+        }
+    }
     Ok(values)
 }

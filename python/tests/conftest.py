@@ -68,7 +68,7 @@ threading.Timer(0.5, print, ["running"], {{"flush": True}}).start()
 try:
     {statement}
 except KeyboardInterrupt:
-    sys.exit(hushsum.plain("sum", [3, 4]).item())
+    sys.exit(hushsum.plain("sum", [3, 4]))
 """
         with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as child:
             try:

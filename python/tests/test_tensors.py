@@ -1,3 +1,4 @@
+import copy
 from collections import OrderedDict
 
 import hushsum
@@ -43,12 +44,40 @@ def test_a_sequence_keeps_its_order(container):
     assert [array.tolist() for array in value] == [[2.0] * index for index in range(12)]
 
 
-def test_a_generator_may_reuse_its_array():
-    def updates(array=np.zeros(1)):  # noqa: B008
-        for array[0] in (1, 2, 6):
-            yield array
+@pytest.mark.parametrize("lazily", [iter, lambda sites: sites])
+def test_updates_may_be_trained_one_after_another_in_the_bases_array(lazily):
+    model = np.array([10.0])
 
-    assert hushsum.simulate("mean", updates()).value == 3
+    class Sites:
+        def __iter__(self):
+            for model[0] in (11, 12, 16):
+                yield model
+
+    assert hushsum.simulate("sum", lazily(Sites()), base=model).value == 19
+
+
+def test_bfloat16_is_read_as_numpy_saved_it(tmp_path):
+    np.save(tmp_path / "saved.npy", np.array([1.5], ml_dtypes.bfloat16))
+    assert hushsum.plain("sum", [np.load(tmp_path / "saved.npy")] * 2).view(ml_dtypes.bfloat16) == 3
+
+
+def test_state_dicts_of_one_model_that_trained_on_are_refused():
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Linear(1, 1)
+
+    def trained(value):
+        for parameter in model.parameters():
+            parameter.data.fill_(value)
+        return model.state_dict()
+
+    for take in (trained, lambda value: [tensor.numpy() for tensor in trained(value).values()]):
+        with pytest.raises(hushsum.InputError, match="parties 0 and 1 are views of one model"):
+            hushsum.simulate("mean", [take(value) for value in (1, 2, 6)])
+    with pytest.raises(hushsum.InputError, match="views of one model"):
+        hushsum.plain("mean", {site: trained(site) for site in (1, 2, 6)}.values())
+    copies = [copy.deepcopy(trained(value)) for value in (1, 2, 6)]
+    for updates in ([trained(3)] * 3, copies, map(trained, (1, 2, 6))):
+        assert hushsum.plain("mean", updates)["bias"] == 3
 
 
 @RULES
@@ -92,9 +121,19 @@ def test_awkward_tensors():
     value = hushsum.simulate("mean", [tensors(1), tensors(3)]).value
     torch.testing.assert_close(value, [tensor.detach().to_dense() for tensor in tensors(2)], rtol=0, atol=0)
 
-    tied = torch.ones(2)
-    value = hushsum.plain("mean", [[tied, tied], [torch.ones(2), torch.full((2,), 3.0)]])
-    assert [tensor.tolist() for tensor in value] == [[1, 1], [2, 2]]
-    for bad in (torch.nn.Linear(1, 1), torch.ones(1, device="meta"), torch.ones(1, dtype=torch.float8_e5m2)):
-        with pytest.raises(hushsum.InputError, match="party 0"):
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+def test_tensors_that_are_not_plain_numbers_are_refused():
+    torch = pytest.importorskip("torch")
+    one = torch.ones(1)
+    for bad, message in [
+        (torch.nn.Linear(1, 1), "give its state_dict"),
+        (torch.nn.LazyLinear(1).state_dict(), "uninitialized"),
+        (one.to("meta"), "meta device"),
+        (one.to(torch.float8_e5m2), "Float8"),
+        (torch.quantize_per_tensor(one, 0.1, 0, torch.qint8), "dequantize"),
+        (torch.masked.masked_tensor(one, one < 0), "subclass"),
+        (torch.nested.nested_tensor([one, torch.ones(2)]), "cannot be used"),
+    ]:
+        with pytest.raises(hushsum.InputError, match=f"party 0.*{message}"):
             hushsum.plain("mean", [bad, bad])
