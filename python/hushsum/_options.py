@@ -47,6 +47,7 @@ class PlanOptions(Settings, total=False):
     dim: int | None
     engine: Literal["batched", "bgw"] | None
     bandwidth: float | str | None
+    server_bandwidth: float | str | None
     latency: float | str | None
 
 

@@ -80,14 +80,20 @@ pub struct Cost {
     pub hops: usize,
     /// The traffic.
     pub bytes: Traffic,
+    /// The traffic of handing out a server's result, which comes on top.
+    pub download: Traffic,
 }
 
 impl Cost {
-    /// The time that the busiest party spends on a link with this one-way latency, if what it sends
-    /// and receives share the bandwidth. Computation comes on top.
-    pub fn time_on_link(&self, bits_per_second: f64, latency: Duration) -> Duration {
-        let seconds =
-            self.hops as f64 * latency.as_secs_f64() + 8.0 * self.bytes.party_max as f64 / bits_per_second;
+    /// The time until every party has the result, on links of these bits per second and this one-way
+    /// latency. What a site sends and receives share its link. Computation comes on top.
+    pub fn time_on_link(&self, party_rate: f64, server_rate: f64, latency: Duration) -> Duration {
+        // The download starts only once all uploads are in, and either lasts as long as its slowest link.
+        let transfer = |bytes: Traffic| {
+            8.0 * f64::max(bytes.party_max as f64 / party_rate, bytes.server as f64 / server_rate)
+        };
+        let hops = self.hops + usize::from(self.download.total > 0);
+        let seconds = hops as f64 * latency.as_secs_f64() + transfer(self.bytes) + transfer(self.download);
         Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
     }
 }

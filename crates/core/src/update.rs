@@ -48,7 +48,9 @@ impl Update {
     pub fn layout(&self) -> Layout {
         let specs =
             self.iter().map(|(name, tensor)| TensorSpec::new(name, tensor.dtype(), tensor.shape().into()));
-        Layout::tied_by(specs.collect(), self.tensors.iter().map(|tensor| tensor.bytes().as_ptr_range()))
+        let views =
+            self.tensors.iter().map(|tensor| (tensor.bytes().as_ptr(), tensor.dtype() as u8, tensor.shape()));
+        Layout::tied_by(specs.collect(), views)
     }
 
     /// A hash of the values. It is as private as they are, since it confirms a guess. Ledgers on disk

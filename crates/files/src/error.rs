@@ -38,15 +38,14 @@ pub enum Fault {
     Special,
     #[error("the file is empty")]
     Empty,
-    #[error("this is not a .safetensors, .npz or .npy file")]
+    #[error("this is not a .safetensors, .npz or .npy file, nor a PyTorch checkpoint")]
     UnknownFormat,
     #[error("this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")]
     LfsPointer,
-    #[error(
-        "PyTorch checkpoints and other pickles can run code, so hushsum does not load them; convert it in \
-         Python with safetensors.torch.save_file(torch.load(path, weights_only=True), \"model.safetensors\")"
-    )]
-    Pickle,
+    #[error("the file changed while it was being read")]
+    Changed,
+    #[error("it has more than {limit} {what}, which is the limit")]
+    TooMany { what: &'static str, limit: usize },
     #[error(
         "this array holds pickled Python objects, which hushsum does not load; save each tensor as an \
          array of numbers, with numpy.savez(path, **tensors)"
@@ -85,10 +84,59 @@ pub enum Fault {
     NotAnArray(String),
     #[error("the data does not match its checksum")]
     Checksum,
-    #[error("it has {axes} axes; NumPy's limit is {limit}")]
+    #[error("it has {axes} axes; the limit is {limit}")]
     TooManyAxes { axes: usize, limit: usize },
 
-    #[error("the output's name must end in .safetensors, .npz or .npy")]
+    #[error(
+        "this pickle holds an object, such as a whole model, that only running its code could load; in Python, \
+         save the tensors alone with torch.save(model.state_dict(), \"model.pt\")"
+    )]
+    Pickle,
+    #[error("the checkpoint's pickle is damaged; save it again with torch.save")]
+    PickleSyntax,
+    #[error("the entry {0:?} is not a tensor; {KEEP_TENSORS}")]
+    NotATensor(String),
+    #[error("a key is not a string of at most 1024 bytes; save a dict from names to tensors")]
+    KeyNotName,
+    #[error("it holds several state dicts, such as {0:?} and {1:?}; {PICK}[{0:?}], \"model.pt\")")]
+    ManyStateDicts(String, String),
+    #[error(
+        "it holds tensors under {0:?}, which may not be the model; if it is, {PICK}[{0:?}], \"model.pt\")"
+    )]
+    UnknownWrapper(String),
+    #[error(
+        "it is sparse, quantized, distributed, without data or otherwise not a plain tensor; save a dense copy"
+    )]
+    NotDense,
+    #[error("its offset, shape and strides lead outside its storage")]
+    OutOfBounds,
+    #[error("its storage is missing from the file")]
+    NoStorage,
+    #[error("its views repeat its values over 1,032 times; save each tensor with .contiguous().clone()")]
+    Expanded,
+
+    #[error(
+        "this directory holds no model.safetensors, pytorch_model.bin, index of their shards or other weights \
+         of a usual name; name the file itself"
+    )]
+    NoWeights,
+    #[error("this folder holds both {0} and {1}; name the file that you mean")]
+    ManyModels(String, String),
+    #[error("this is not the index of a sharded checkpoint, or it is damaged: {0}")]
+    Index(serde_json::Error),
+    #[error("the index is not in UTF-8; save it in that encoding")]
+    NotUtf8,
+    #[error("the index names the shard {0:?}, which is not a plain file name in its own folder")]
+    ShardName(String),
+    #[error("it is in this shard, but the index does not list it here")]
+    NotInIndex,
+    #[error("the index lists it in this shard, which does not hold it")]
+    NotInShard,
+
+    #[error(
+        "the output's name must end in .safetensors, .pt, .npz or .npy, in .safetensors.index.json for shards, \
+         or in / for a folder"
+    )]
     UnknownExtension,
     #[error("a .npy file holds one tensor, and the result has {0}; use .npz or .safetensors")]
     ManyTensors(usize),
@@ -98,9 +146,23 @@ pub enum Fault {
     OverwritesInput(PathBuf),
     #[error("the output exists and is read-only")]
     ReadOnly,
+    #[error("the output exists, and in this folder only its owner may replace it")]
+    OthersFile,
+    #[error("the output is mounted by itself, so it cannot be replaced; mount its folder instead")]
+    Mounted,
+    #[error(
+        "the folder holds another model's {0}, which a loader would mix with the result; choose another folder"
+    )]
+    OtherModel(String),
     #[error("cannot write the output: {0}")]
     Write(io::Error),
+    #[error("cannot give the result its name: {error}; what was not renamed is kept as {}*", kept.display())]
+    Rename { error: io::Error, kept: PathBuf },
 }
+
+const PICK: &str = "pick it in Python with torch.save(torch.load(path, weights_only=True)";
+const KEEP_TENSORS: &str = "in Python, save the tensors alone with \
+    torch.save({name: value for name, value in state.items() if torch.is_tensor(value)}, \"model.pt\")";
 
 impl Fault {
     /// Names the file.

@@ -1,75 +1,138 @@
-//! Reading tensor files.
+//! Reading models.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
 use hushsum::{Layout, Tensor, TensorSpec, Update};
 use rayon::prelude::*;
 
-use super::format::Format;
-use super::{Fault, FileError, Metadata, npy, npz, safetensors};
-use crate::memory;
+use crate::format::{self, Format};
+use crate::index::Index;
+use crate::{FRAMEWORK, Fault, FileError, Metadata, PYTORCH, folder, memory, npy, npz, safetensors, torch};
 
-/// A tensor file whose headers have been read and checked.
+/// A model whose headers have been read and checked: one file, or the shards that an index lists.
 #[derive(Debug)]
 pub struct TensorFile {
     path: PathBuf,
+    /// The only file or the index: `path` itself, unless that is a folder.
+    pub(super) entry: PathBuf,
+    pub(super) shards: Vec<Shard>,
+}
+
+/// One file of tensors.
+#[derive(Debug)]
+pub(super) struct Shard {
+    path: PathBuf,
+    size: u64,
     format: Format,
     /// In the file's own order.
-    pub(super) specs: Vec<TensorSpec>,
-    pub(super) metadata: Metadata,
+    pub specs: Vec<TensorSpec>,
+    metadata: Metadata,
 }
 
 impl TensorFile {
-    /// Reads the headers. The contents tell the format, whatever the name.
+    /// Reads the headers of a file, of a `.json` index and its shards, or of the weights in a Hugging Face
+    /// folder. A file's contents tell its format, whatever its name.
     pub fn open(path: &Path) -> Result<Self, FileError> {
-        Self::describe(path).map_err(|fault| fault.in_file(path))
-    }
-
-    fn describe(path: &Path) -> Result<Self, Fault> {
-        let status = fs::metadata(path)?;
-        Fault::check_regular(&status)?;
-        // A buffer would keep the values that follow a header.
-        let mut reader = File::open(path)?;
-        let mut start = Vec::new();
-        Read::by_ref(&mut reader).take(Format::SIGNATURE).read_to_end(&mut start)?;
-        reader.rewind()?;
-        let format = Format::of_contents(&start, path)?;
-        let (specs, metadata) = match format {
-            Format::Safetensors => safetensors::describe(reader, status.len())?,
-            Format::Npz => (npz::describe(reader)?, Metadata::new()),
-            Format::Npy => {
-                (vec![npy::Header::read(reader, status.len())?.spec(Update::UNNAMED)], Metadata::new())
-            }
+        let entry = match path.is_dir() {
+            true => folder::weights(path).map_err(|fault| fault.in_file(path))?,
+            false => path.into(),
         };
-        Layout::new(specs.clone())?;
-        Ok(Self { path: path.into(), format, specs, metadata })
+        let shards = match is_index(&entry) {
+            true => Shard::open_listed(&entry)?,
+            false => vec![Shard::open(&entry).map_err(|fault| fault.in_file(&entry))?],
+        };
+        let file = Self { path: path.into(), entry, shards };
+        Layout::new(file.specs().cloned()).map_err(|error| Fault::from(error).in_file(path))?;
+        Ok(file)
     }
 
-    /// The file, as the user named it.
+    /// The file or folder, as the user named it.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The names, dtypes and shapes.
+    /// The names, dtypes, shapes and ties.
     pub fn layout(&self) -> Layout {
-        Layout::new(self.specs.clone()).expect("checked on opening")
+        Layout::new(self.specs().cloned()).expect("checked on opening")
     }
 
-    /// Reads the values into one buffer, which the tensors share where the format allows it.
+    /// Reads each file into one buffer, which its tensors share where the format allows it.
     pub fn read(&self) -> Result<Update, FileError> {
-        self.load().map_err(|fault| fault.in_file(&self.path))
+        let named = |fault: Fault| fault.in_file(&self.path);
+        let (layout, size) = (self.layout(), self.shards.iter().map(|shard| u128::from(shard.size)).sum());
+        memory::check("reading it", layout.bytes().max(size)).map_err(|error| named(error.into()))?;
+        let shards = each(&self.shards, |shard| shard.read().map_err(|fault| fault.in_file(&shard.path)))?;
+        let update = Update::new(shards.into_iter().flatten()).map_err(|error| named(error.into()))?;
+        layout.check(&update.layout()).map_err(|_| named(Fault::Changed))?;
+        Ok(update)
     }
 
-    fn load(&self) -> Result<Update, Fault> {
-        memory::check("reading it", self.layout().bytes())?;
+    /// The tensors in the order of the files.
+    pub(super) fn specs(&self) -> impl Iterator<Item = &TensorSpec> {
+        self.shards.iter().flat_map(|shard| &shard.specs)
+    }
+
+    pub(super) fn metadata(&self) -> &Metadata {
+        &self.shards[0].metadata
+    }
+
+    /// The files that the tensors come from, and their index.
+    pub(super) fn files(&self) -> impl Iterator<Item = &Path> {
+        self.shards.iter().map(|shard| shard.path.as_path()).chain([self.entry.as_path()])
+    }
+
+    /// The Hugging Face folder that these are the weights of.
+    pub(super) fn folder(&self) -> Option<&Path> {
+        (is_index(&self.entry) || folder::usual_name(&self.entry).is_some())
+            .then(|| folder::parent(&self.entry))
+    }
+
+    fn is_npy(&self) -> bool {
+        matches!(&self.shards[..], [only] if only.format == Format::Npy)
+    }
+}
+
+pub(super) fn is_index(path: &Path) -> bool {
+    format::extension(path) == "json"
+}
+
+impl Shard {
+    fn open_listed(index: &Path) -> Result<Vec<Self>, FileError> {
+        let listing = Index::read(index).map_err(|fault| fault.in_file(index))?;
+        let open = |(name, listed)| {
+            // In the hub's cache the index is a link, and the shards lie beside the link.
+            let path = index.with_file_name(name);
+            let checked =
+                Self::open(&path).and_then(|shard| Index::check(listed, &shard.specs).map(|()| shard));
+            checked.map_err(|fault| fault.in_file(&path))
+        };
+        listing.shards().into_iter().map(open).collect()
+    }
+
+    fn open(path: &Path) -> Result<Self, Fault> {
+        let status = fs::metadata(path)?;
+        Fault::check_regular(&status)?;
+        // A buffer would keep the values that follow a header.
+        let (reader, size) = (File::open(path)?, status.len());
+        let format = Format::of_contents(&reader, path)?;
+        let (specs, metadata) = match format {
+            Format::Safetensors => safetensors::describe(reader, size)?,
+            Format::Torch => (torch::describe(reader, size)?, [(FRAMEWORK.into(), PYTORCH.into())].into()),
+            Format::Npz => (npz::describe(reader)?, Metadata::new()),
+            Format::Npy => (vec![npy::Header::read(reader, size)?.spec(Update::UNNAMED)], Metadata::new()),
+        };
+        Ok(Self { path: path.into(), size, format, specs, metadata })
+    }
+
+    fn read(&self) -> Result<Vec<(String, Tensor)>, Fault> {
         let bytes = Tensor::private(fs::read(&self.path)?);
-        Ok(Update::new(match self.format {
-            Format::Safetensors => safetensors::read(bytes)?,
-            Format::Npz => npz::read(bytes)?,
-            Format::Npy => vec![(self.specs[0].name.clone(), npy::read(bytes)?)],
-        })?)
+        match self.format {
+            Format::Safetensors => safetensors::read(bytes),
+            Format::Torch => torch::read(bytes),
+            Format::Npz => npz::read(bytes),
+            Format::Npy => Ok(vec![(self.specs[0].name.clone(), npy::read(bytes)?)]),
+        }
     }
 }
 
@@ -77,10 +140,10 @@ impl TensorFile {
 /// that the other files give their only tensor.
 pub fn open_all(paths: &[&Path]) -> Result<Vec<TensorFile>, FileError> {
     let mut files = each(paths, |path| TensorFile::open(path))?;
-    let named = files.iter().find(|file| file.format != Format::Npy && file.specs.len() == 1);
-    if let Some(name) = named.map(|file| file.specs[0].name.clone()) {
-        for file in files.iter_mut().filter(|file| file.format == Format::Npy) {
-            file.specs[0].name.clone_from(&name);
+    let named = files.iter().find(|file| !file.is_npy() && file.specs().count() == 1);
+    if let Some(name) = named.map(|file| file.shards[0].specs[0].name.clone()) {
+        for file in files.iter_mut().filter(|file| file.is_npy()) {
+            file.shards[0].specs[0].name.clone_from(&name);
         }
     }
     Ok(files)

@@ -4,12 +4,12 @@ use std::io::{self, Read, Write};
 
 use bytes::Bytes;
 use hushsum::{DType, Tensor, TensorSpec};
-use ndarray::{ArrayViewD, ShapeBuilder};
 use ndarray_npy::npy::header::{self, ParseHeaderError, ReadHeaderError};
 use py_literal::Value;
 use strum::VariantArray;
 
-use super::Fault;
+use crate::Fault;
+use crate::strided::{Strided, c_strides, fortran_strides};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -49,17 +49,6 @@ impl Header {
 
     pub fn spec(self, name: &str) -> TensorSpec {
         TensorSpec::new(name, self.dtype, self.shape)
-    }
-
-    /// The values as little-endian, in C order.
-    fn normalize<const SIZE: usize>(&self, data: &[u8]) -> Bytes {
-        let shape = self.shape.clone().set_f(self.fortran_order);
-        let view = ArrayViewD::from_shape(shape, data.as_chunks::<SIZE>().0).expect("the length was checked");
-        let mut values = view.as_standard_layout().into_owned().into_raw_vec_and_offset().0;
-        if self.big_endian {
-            values.iter_mut().for_each(|value| value.reverse());
-        }
-        Tensor::private(values.into_flattened())
     }
 }
 
@@ -115,17 +104,10 @@ pub(super) fn check_axes(shape: &[usize]) -> Result<(), Fault> {
 
 /// The array in `bytes`. It shares their memory, unless it must be reordered.
 pub(super) fn read(bytes: Bytes) -> Result<Tensor, Fault> {
-    let header = Header::read(&bytes[..], bytes.len() as u64)?;
-    let mut data = bytes.slice(header.len..);
-    if (header.big_endian || header.fortran_order) && !data.is_empty() {
-        data = match header.dtype.size() {
-            1 => header.normalize::<1>(&data),
-            2 => header.normalize::<2>(&data),
-            4 => header.normalize::<4>(&data),
-            _ => header.normalize::<8>(&data),
-        };
-    }
-    Ok(Tensor::from_bytes(header.dtype, &header.shape, data)?)
+    let Header { dtype, shape, big_endian, fortran_order, len } =
+        Header::read(&bytes[..], bytes.len() as u64)?;
+    let strides = if fortran_order { fortran_strides(&shape) } else { c_strides(&shape) };
+    Strided::new(dtype, shape, 0, strides).read(&bytes.slice(len..), big_endian)
 }
 
 pub(super) fn write(out: &mut impl Write, tensor: &Tensor) -> io::Result<()> {

@@ -10,7 +10,7 @@ use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use strum::VariantArray;
 
-use super::{Fault, Metadata};
+use crate::{Fault, Metadata};
 
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;

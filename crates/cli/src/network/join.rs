@@ -13,11 +13,11 @@ use crate::parse::{BadValue, whole};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// This site's update: .safetensors, .npz or .npy
+    /// This site's update: a Hugging Face folder or index, .safetensors, .pt, .npz or .npy
     #[arg(long, short, value_name = "FILE")]
     input: PathBuf,
 
-    /// Where the result goes; the extension picks the format
+    /// Where the result goes; the extension picks the format, and without one it is a folder
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
 
@@ -56,7 +56,8 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     federation.position(&key.public()).map_err(hushsum_net::Error::from)?;
     let paths: Vec<&Path> = [input].into_iter().chain(&site.base).map(PathBuf::as_path).collect();
     let opened = hushsum_files::open_all(&paths)?;
-    let output = Output::new(&args.output, &opened[0].layout(), &opened)?;
+    let output = Output::with_base(&args.output, &opened[0].layout(), &opened[..1], opened.get(1))?;
+    super::tell_notes(&output);
     let ledger = FileLedger::open(&site.key, &key, args.ledger.as_deref())?;
 
     let mut updates = hushsum_files::read_all(&opened)?.into_iter();
@@ -72,6 +73,5 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     drop(party);
     let Outcome { value, report } = outcome.map_err(|error| site.failed(error, out))?;
     output.write(&value)?;
-    super::tell_note(&output);
     site.print(&report, Some(&args.output), out)
 }

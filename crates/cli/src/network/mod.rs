@@ -94,8 +94,8 @@ fn load(federation: &Path) -> Result<Federation, Error> {
     Ok(Federation::load(federation)?)
 }
 
-fn tell_note(output: &Output) {
-    output.note().inspect(|note| terminal::tell("note", note));
+fn tell_notes(output: &Output) {
+    output.notes().iter().for_each(|note| terminal::tell("note", note));
 }
 
 /// Many systems start a process with room for about 1,000 descriptors, and let it ask for more.

@@ -30,13 +30,14 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     if federation.shape() == Shape::Relay && args.output.is_some() {
         return Err(Error::RelayOutput(federation.rule()));
     }
-    let base: Vec<TensorFile> =
-        site.base.iter().map(|path| TensorFile::open(path)).collect::<Result<_, _>>()?;
-    let output =
-        |layout: &Layout| args.output.as_ref().map(|path| Output::new(path, layout, &base)).transpose();
+    let base = site.base.as_deref().map(TensorFile::open).transpose()?;
+    let output = |layout: &Layout| {
+        args.output.as_ref().map(|path| Output::with_base(path, layout, &[], base.as_ref())).transpose()
+    };
     // Without a base the layout comes with the parties, but most faults of an output do not depend on it.
-    output(&base.first().map_or(Layout::flat(DType::Float32, 1), TensorFile::layout))?;
-    let request = Request { base: base.first().map(TensorFile::read).transpose()?, ..Request::new(&site.id) };
+    output(&base.as_ref().map_or(Layout::flat(DType::Float32, 1), TensorFile::layout))?;
+    let request =
+        Request { base: base.as_ref().map(TensorFile::read).transpose()?, ..Request::new(&site.id) };
 
     let mut server = Server::new(federation, &key)?;
     args.spool.iter().for_each(|folder| server.spool_in(folder));
@@ -49,12 +50,12 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
             return Err(error.into());
         }
     };
+    output.iter().for_each(super::tell_notes);
     let mut saved = Ok(());
-    let save = |value: &_| saved = output.iter().try_for_each(|output| output.write(value));
+    let save = |value: &_| saved = output.map_or(Ok(()), |output| output.write(value));
     let served = gathered.run_saving(save, &mut watch);
     drop((watch, server));
     let Served { report, .. } = served.map_err(|error| site.failed(error, out))?;
     saved?;
-    output.iter().for_each(super::tell_note);
     site.print(&report, args.output.as_deref(), out)
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hushsum::committee::Alternatives;
-use hushsum::{Cost, DType, Layout, Plan, Rule};
+use hushsum::{Cost, DType, InputError, Layout, Plan, Rule, Traffic};
 use hushsum_files::TensorFile;
 use hushsum_sim::Engine;
 use serde::Serialize;
@@ -31,13 +31,17 @@ pub struct Args {
     #[arg(long, value_name = "D", value_parser = whole::<usize>, required_unless_present = "like")]
     dim: Option<usize>,
 
-    /// In place of --dim: take the tensors' shapes and dtypes from this file
+    /// In place of --dim: take the tensors' shapes and dtypes from this model
     #[arg(long, value_name = "FILE", conflicts_with = "dim")]
     like: Option<PathBuf>,
 
     /// A party's link, which what it sends and receives share
     #[arg(long, value_name = "RATE", value_parser = parse::bandwidth, default_value = "100Mbit")]
     bandwidth: f64,
+
+    /// Sum and mean: the server's link, which all parties share [default: --bandwidth]
+    #[arg(long, value_name = "RATE", value_parser = parse::bandwidth)]
+    server_bandwidth: Option<f64>,
 
     /// The time that a message takes, one way
     #[arg(long, value_name = "TIME", value_parser = parse::latency, default_value = "50ms")]
@@ -76,10 +80,12 @@ pub struct Report {
     complete_graph: Option<u128>,
 }
 
-/// The time that the busiest party's messages take, without computation.
+/// The time until every party has the result, without computation.
 #[derive(Serialize)]
 struct Link {
     bits_per_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    server_bits_per_s: Option<f64>,
     latency_s: f64,
     time_s: f64,
 }
@@ -93,6 +99,9 @@ impl Report {
     /// A `layout` takes the place of the one that the arguments name.
     pub fn new(args: &Args, layout: Option<Layout>) -> Result<Self, Error> {
         let (rule, parties) = (args.rule.rule, args.parties);
+        if args.server_bandwidth.is_some() && !rule.has_server() {
+            return Err(InputError::NotForRule { option: "server-bandwidth", rule }.into());
+        }
         let layout = match (layout, &args.like) {
             (Some(layout), _) => layout,
             (None, Some(path)) => TensorFile::open(path)?.layout(),
@@ -100,10 +109,12 @@ impl Report {
         };
         let plan = args.engine.plan(rule, parties, &layout, &args.settings.options())?;
         let (guarantees, cost) = (plan.guarantees(), plan.cost());
+        let server_bandwidth = args.server_bandwidth.unwrap_or(args.bandwidth);
         let link = Link {
             bits_per_s: args.bandwidth,
+            server_bits_per_s: rule.has_server().then_some(server_bandwidth),
             latency_s: args.latency.as_secs_f64(),
-            time_s: cost.time_on_link(args.bandwidth, args.latency).as_secs_f64(),
+            time_s: cost.time_on_link(args.bandwidth, server_bandwidth, args.latency).as_secs_f64(),
         };
         Ok(Self {
             rule,
@@ -144,9 +155,20 @@ impl Report {
     }
 
     fn cost_rows(&self) -> Vec<(&str, String)> {
-        let Link { bits_per_s, latency_s, time_s } = self.link;
+        let Link { bits_per_s, server_bits_per_s, latency_s, time_s } = self.link;
         let mut rows =
             vec![("Rounds", self.cost.rounds.to_string()), ("Traffic", text::traffic(&self.cost.bytes))];
+        let Traffic { party_max, server, .. } = self.cost.download;
+        if server > 0 {
+            rows.push((
+                "Download",
+                format!(
+                    "{} more at each party, and {} at the server",
+                    text::bytes(party_max),
+                    text::bytes(server)
+                ),
+            ));
+        }
         if self.update_bytes > 0 {
             let ratio = self.cost.bytes.party_max as f64 / self.update_bytes as f64;
             let update = text::bytes(self.update_bytes);
@@ -155,8 +177,10 @@ impl Report {
                 format!("the busiest party moves {ratio:.2} times its update of {update}"),
             ));
         }
-        let link = format!("{} Mbit/s with {} of latency", bits_per_s / 1e6, seconds(latency_s));
-        rows.push(("Time", format!("{} on a link of {link}; computation comes on top", seconds(time_s))));
+        let server =
+            server_bits_per_s.map(|rate| format!(" ({} at the server)", rate / 1e6)).unwrap_or_default();
+        let link = format!("{} Mbit/s{server} with {} of latency", bits_per_s / 1e6, seconds(latency_s));
+        rows.push(("Time", format!("{} on links of {link}; computation comes on top", seconds(time_s))));
         rows
     }
 }

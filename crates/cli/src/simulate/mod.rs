@@ -23,11 +23,11 @@ pub struct Args {
     #[command(flatten)]
     rule: RuleArg,
 
-    /// One update for each party: .safetensors, .npz or .npy
+    /// One update for each party: a Hugging Face folder or index, .safetensors, .pt, .npz or .npy
     #[arg(value_name = "FILE", required_unless_present_any = ["parties", "dim"], requires = "output")]
     files: Vec<PathBuf>,
 
-    /// Where the result goes; the extension picks the format
+    /// Where the result goes; the extension picks the format, and without one it is a folder
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -128,7 +128,12 @@ impl Args {
             layout.check_tensors(&base.layout()).map_err(|error| InputError::Base(error.into()))?;
         }
         let plan = self.plan(&scenario, parties, &layout)?;
-        let output = self.output.as_ref().map(|path| Output::new(path, &layout, &opened)).transpose()?;
+        let output = self
+            .output
+            .as_ref()
+            .map(|path| Output::with_base(path, &layout, inputs, base.first()))
+            .transpose()?;
+        output.iter().flat_map(Output::notes).for_each(|note| terminal::tell("note", note));
 
         let mut updates = hushsum_files::read_all(&opened)?;
         let base = self.base.as_ref().and_then(|_| updates.pop());
@@ -145,7 +150,6 @@ impl Args {
 
         if let Some(output) = output {
             output.write(&simulated.value)?;
-            output.note().inspect(|note| terminal::tell("note", note));
         }
         Ok(simulated)
     }

@@ -9,12 +9,12 @@ use strum::VariantArray;
 use crate::lab::*;
 
 /// What NumPy put in the fixtures.
-fn counting(dtype: DType) -> hushsum::Tensor {
+pub fn counting(dtype: DType) -> hushsum::Tensor {
     let value = |index: u8| f64::from(if dtype == DType::Bool { index % 2 } else { index });
     tensor(dtype, &[2, 3, 4], &(0..24).map(value).collect::<Vec<_>>())
 }
 
-fn every_dtype() -> Update {
+pub fn every_dtype() -> Update {
     Update::new(DType::VARIANTS.iter().map(|&dtype| (dtype.to_string(), counting(dtype)))).unwrap()
 }
 
@@ -133,7 +133,7 @@ fn names_come_back_unchanged() {
     let names = ["", "a/b/", "../up", "/root", "w.npy", "data.pkl", "größe 重み", "quote\"'\\", "\x1b[31m\n"];
     let update = Update::new(names.map(|name| (name, counting(DType::Int8)))).unwrap();
     let lab = Lab::new();
-    for name in ["a.npz", "a.safetensors"] {
+    for name in ["a.npz", "a.safetensors", "a.pt"] {
         lab.save(name, &update);
         assert_eq!(lab.load(name), update, "{name}");
     }

@@ -27,6 +27,10 @@ impl Lab {
         fs::write(self.path(name), bytes).unwrap();
     }
 
+    pub fn text(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
     pub fn save(&self, name: &str, update: &Update) {
         Output::new(&self.path(name), &update.layout(), &[]).unwrap().write(update).unwrap();
     }
@@ -43,8 +47,12 @@ impl Lab {
     }
 
     pub fn listing(&self) -> Vec<String> {
+        self.listing_of("")
+    }
+
+    pub fn listing_of(&self, folder: &str) -> Vec<String> {
         let name = |entry: std::io::Result<fs::DirEntry>| entry.unwrap().file_name().into_string().unwrap();
-        let mut names: Vec<String> = fs::read_dir(self.0.path()).unwrap().map(name).collect();
+        let mut names: Vec<String> = fs::read_dir(self.path(folder)).unwrap().map(name).collect();
         names.sort();
         names
     }

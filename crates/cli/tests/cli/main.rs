@@ -3,8 +3,10 @@
 #[cfg(target_os = "linux")]
 mod capped;
 mod cases;
+mod checkpoints;
 mod demo;
 mod faults;
+mod folders;
 mod formats;
 mod lab;
 #[cfg(unix)]

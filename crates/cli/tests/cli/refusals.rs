@@ -9,7 +9,7 @@ use crate::lab::*;
 
 /// Checks that a file is refused by name, with all of `words`.
 #[track_caller]
-fn refused(name: &str, bytes: impl AsRef<[u8]>, words: &[&str]) -> String {
+pub fn refused(name: &str, bytes: impl AsRef<[u8]>, words: &[&str]) -> String {
     let lab = Lab::new();
     lab.write(name, bytes);
     lab.refuses(&format!("simulate mean {name} {name} {name} -o out.npz"), &[&[name], words].concat())
@@ -35,15 +35,7 @@ const DIRECTORY: &[u8] = b"PK\x01\x02";
 
 #[test]
 fn pickles_are_never_loaded() {
-    refused(
-        "model.pt",
-        archive(Stored, &[("model/data.pkl", b"\x80\x02}."), ("model/version", b"3")]),
-        &["save_file"],
-    );
-    refused("model", b"\x80\x04\x95 a bare pickle", &["save_file"]);
-    for name in ["model.pth", "model.bin", "model.ckpt"] {
-        refused(name, "anything", &["save_file"]);
-    }
+    refused("model", b"\x80\x04\x95 a bare pickle", &["torch.save(model.state_dict()"]);
     let objects = fs::read(fixture("objects.npy")).unwrap();
     refused("a.npz", archive(Deflated, &[("state.npy", &objects)]), &["\"state\"", "pickled", "numpy.savez"]);
     refused("a.npy", objects, &["pickled", "numpy.savez"]);
@@ -185,6 +177,7 @@ fn damage_anywhere_never_panics_and_truncation_is_always_noticed() {
         archive(Deflated, &[("w.npy", &member)]),
         safetensors(&format!("{{{}}}", entry("U8", 4)), &[1, 2, 3, 4]),
         member,
+        fs::read(fixture("tensor.pt")).unwrap(),
     ];
     let loads = |bytes: &[u8]| {
         lab.write("file", bytes);

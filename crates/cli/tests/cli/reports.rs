@@ -46,9 +46,21 @@ fn the_plan_predicts_the_run() {
 
 #[test]
 fn the_time_on_a_link_follows_its_bandwidth_and_latency() {
-    let plan = Lab::new().report("plan mean --parties 10 --dim 1e6 --bandwidth 8Mbit --latency 100ms");
-    let number = |key| plan.pointer(key).unwrap().as_f64().unwrap();
-    assert!((number("/link/time_s") - number("/bytes/party_max") / 1e6 - number("/hops") * 0.1).abs() < 1e-6);
+    // Each link carries a million bytes a second, and the result takes four million.
+    for (settings, busiest, download_s) in [
+        ("mean", "/bytes/server", 40.1),
+        ("mean --server-bandwidth 1Gbit", "/bytes/party_max", 4.1),
+        ("median", "/bytes/party_max", 0.0),
+    ] {
+        let plan = Lab::new()
+            .report(&format!("plan {settings} --parties 10 --dim 1e6 --bandwidth 8Mbit --latency 100ms"));
+        let number = |key| plan.pointer(key).unwrap().as_f64().unwrap();
+        let expected = number(busiest) / 1e6 + number("/hops") * 0.1 + download_s;
+        assert!((number("/link/time_s") - expected).abs() < 1e-6, "{settings}");
+    }
+    let large = Lab::new().report("plan mean --parties 7 --dim 1e9");
+    assert!(large["link"]["time_s"].as_f64().unwrap() > 75.0 * 60.0);
+    Lab::new().refuses("plan median --parties 7 --dim 1 --server-bandwidth 1Gbit", &["--server-bandwidth"]);
 }
 
 #[test]

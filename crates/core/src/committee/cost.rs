@@ -50,6 +50,7 @@ impl Plan {
             rounds,
             hops: rounds - self.overlapped_hops(),
             bytes: Traffic { party_max: self.busiest() as u128, server: 0, total: total as u128 },
+            download: Traffic::default(),
         }
     }
 

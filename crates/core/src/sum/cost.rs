@@ -25,10 +25,13 @@ impl Plan {
             if self.guarded() { len(ToServer::Witness(Signature([[0; 32]; 2])), &[]) as u128 } else { 0 };
         let total = everyone * self.parties as u128 + witness * self.witnesses as u128;
         let rounds = 4 + usize::from(self.guarded());
+        let result = self.vector.layout.bytes();
+        let results = result * self.parties as u128;
         Cost {
             rounds,
             hops: 2 * rounds - 1,
             bytes: Traffic { party_max: everyone + witness, server: total, total },
+            download: Traffic { party_max: result, server: results, total: results },
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hushsum::{DType, Layout, Ledger, LedgerError, Options, Plan, Rule, TensorSpec, wire};
+use hushsum::{DType, Layout, Ledger, LedgerError, Options, Plan, Rule, TensorSpec, Update, wire};
 use hushsum_files::{Output, TensorFile};
 use hushsum_net::{Draft, Federation, FileLedger, Key};
 use hushsum_sim::Engine;
@@ -31,14 +31,15 @@ pub fn tensors(input: &[u8]) {
         return;
     };
     assert_eq!(update.layout(), opened.layout());
-    let copy = tempfile::Builder::new().suffix([".npz", ".safetensors"][input.len() % 2]).tempfile().unwrap();
+    let copy =
+        tempfile::Builder::new().suffix([".npz", ".safetensors", ".pt"][input.len() % 3]).tempfile().unwrap();
     if let Ok(output) = Output::new(copy.path(), &update.layout(), &[opened]) {
         output.write(&update).unwrap();
         assert_eq!(TensorFile::open(copy.path()).unwrap().read().unwrap(), update);
     }
 }
 
-/// The files that NumPy and the safetensors library wrote, and a short one of ours.
+/// The files that NumPy, PyTorch and the safetensors library wrote, and a short one of ours.
 pub fn tensor_seeds(extension: &str) -> Vec<Vec<u8>> {
     let update = &stage(if extension == "npy" { "sign" } else { "mean" }).updates[0];
     let own = tempfile::Builder::new().suffix(&format!(".{extension}")).tempfile().unwrap();
@@ -48,6 +49,26 @@ pub fn tensor_seeds(extension: &str) -> Vec<Vec<u8>> {
     paths.retain(|path| path.extension().is_some_and(|found| found == extension));
     paths.sort();
     paths.iter().chain([&own.path().into()]).map(|path| fs::read(path).unwrap()).collect()
+}
+
+/// Whatever an index says, it gives whole shards from its own folder, or an error.
+pub fn index(input: &[u8]) {
+    let outer = TempDir::new().unwrap();
+    fs::create_dir(outer.path().join("in")).unwrap();
+    for (file, name) in [("in/a.npz", "a"), ("in/b.npz", "b"), ("c.npz", "c")] {
+        let update = Update::new([(name, vec![1u8].into())]).unwrap();
+        Output::new(&outer.path().join(file), &update.layout(), &[]).unwrap().write(&update).unwrap();
+    }
+    fs::write(outer.path().join("in/model.safetensors.index.json"), input).unwrap();
+    if let Ok(opened) = TensorFile::open(&outer.path().join("in")).map_err(|error| error.to_string()) {
+        assert!(opened.read().unwrap().get("c").is_none());
+    }
+}
+
+pub fn index_seeds() -> Vec<Vec<u8>> {
+    let index =
+        |entries| format!(r#"{{"metadata": {{"total_size": 2}}, "weight_map": {{{entries}}}}}"#).into();
+    [r#""a": "a.npz", "b": "b.npz""#, r#""c": "../c.npz""#].map(index).into()
 }
 
 /// A file that is accepted can be planned for, and its sites survive being written out again.

@@ -23,6 +23,8 @@ pub const TARGETS: &[Target] = &[
     Target { name: "npy", run: files::tensors, seeds: || files::tensor_seeds("npy") },
     Target { name: "npz", run: files::tensors, seeds: || files::tensor_seeds("npz") },
     Target { name: "safetensors", run: files::tensors, seeds: || files::tensor_seeds("safetensors") },
+    Target { name: "pt", run: files::tensors, seeds: || files::tensor_seeds("pt") },
+    Target { name: "index", run: files::index, seeds: files::index_seeds },
     Target { name: "federation", run: files::federation, seeds: files::federation_seeds },
     Target { name: "key", run: files::key, seeds: files::key_seeds },
     Target { name: "ledger", run: files::ledger, seeds: files::ledger_seeds },

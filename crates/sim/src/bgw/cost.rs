@@ -117,7 +117,12 @@ pub fn cost(plan: &Plan) -> Cost {
     // Sharing takes three rounds, resharing four and opening one; the verdict takes one for each level.
     let rounds = plan.passes() * (3 + 4 + 1 + 1 + (4 + 1) * (plan.tree().levels.len() - 1));
     let total = Load::of(plan).total(plan.tree()) as u128;
-    Cost { rounds, hops: rounds, bytes: Traffic { party_max: busiest(plan) as u128, server: 0, total } }
+    Cost {
+        rounds,
+        hops: rounds,
+        bytes: Traffic { party_max: busiest(plan) as u128, server: 0, total },
+        download: Traffic::default(),
+    }
 }
 
 /// What the same job would cost without the tree.

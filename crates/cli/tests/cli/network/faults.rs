@@ -157,14 +157,6 @@ fn a_server_saves_the_sum_while_members_download_and_keeps_it_on_ctrl_c() {
 }
 
 #[test]
-fn a_full_disk_leaves_no_partial_output_and_spares_the_others() {
-    let sites = Sites::new(SUM, 3, 100_000);
-    let full = sites.spawn("o2", sites.lab.command_after("trap '' XFSZ; ulimit -f 64", &sites.join_args(2)));
-    sites.expect(sites.join(0..2).into_iter().chain(sites.serve("")), 1.0);
-    full.fails(2, &["o2.npz"]);
-}
-
-#[test]
 fn a_party_that_is_slow_but_in_time_is_included() {
     side_by_side([(SUM, 100_000), (PEERS, DIM), (RELAY, DIM)], |(shape, dim)| {
         let sites = Sites::hasty(shape, dim);

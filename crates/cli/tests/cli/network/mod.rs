@@ -5,6 +5,7 @@
 
 mod faults;
 mod mistakes;
+mod models;
 mod operators;
 mod setup;
 mod shapes;
