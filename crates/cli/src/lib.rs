@@ -56,6 +56,8 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     if !holds_no_key {
         network::forbid_core_dumps();
     }
+    // A site prints by itself, since it must not wait for ever.
+    let is_site = matches!(command, Command::Serve(_) | Command::Join(_));
     let out = &mut io::stdout();
     let outcome = start_threads().and_then(|()| match command {
         Command::Demo => demo::run(out),
@@ -64,10 +66,10 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
         Command::Init(args) => network::init::run(&args, out),
         Command::Keygen(args) => network::keygen::run(&args, out),
         Command::Check(args) => network::check::run(&args, out),
-        Command::Serve(args) => network::serve::run(&args, out),
-        Command::Join(args) => network::join::run(&args, out),
+        Command::Serve(args) => network::serve::run(&args),
+        Command::Join(args) => network::join::run(&args),
     });
-    match outcome.and_then(|()| Ok(out.flush()?)) {
+    let status = match outcome.and_then(|()| if is_site { Ok(()) } else { Ok(out.flush()?) }) {
         Ok(()) => 0,
         // The reader has seen enough, as `head` does.
         Err(Error::Stdout(error)) if error.kind() == io::ErrorKind::BrokenPipe => 0,
@@ -76,7 +78,9 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
             error.hint().inspect(|hint| terminal::tell("hint", hint));
             error.status()
         }
-    }
+    };
+    terminal::flush();
+    status
 }
 
 /// Left to itself, rayon would panic. A program that embeds the command may have started the threads already.

@@ -1,6 +1,5 @@
 //! `hushsum join`: one member's part in one aggregation.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use hushsum::InputError;
@@ -50,7 +49,7 @@ impl Args {
     }
 }
 
-pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
+pub fn run(args: &Args) -> Result<(), Error> {
     let Args { input, site, .. } = args;
     let (federation, key) = site.open()?;
     federation.position(&key.public()).map_err(hushsum_net::Error::from)?;
@@ -71,7 +70,7 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     let mut party = Party::new(federation, &key, ledger)?;
     let outcome = party.aggregate(contribution, &mut monitor::watch(&site.id));
     drop(party);
-    let Outcome { value, report } = outcome.map_err(|error| site.failed(error, out))?;
+    let Outcome { value, report } = outcome.map_err(|error| site.failed(error))?;
     output.write(&value)?;
-    site.print(&report, Some(&args.output), out)
+    site.print(&report, Some(&args.output))
 }

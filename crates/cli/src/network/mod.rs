@@ -7,7 +7,6 @@ pub mod keygen;
 mod monitor;
 pub mod serve;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use hushsum_files::Output;
@@ -54,7 +53,7 @@ impl SiteArgs {
     }
 
     /// With `--json`, a failure has a report too.
-    fn failed(&self, error: hushsum_net::Error, out: &mut dyn Write) -> Error {
+    fn failed(&self, error: hushsum_net::Error) -> Error {
         #[derive(Serialize)]
         struct Failed<'a> {
             id: &'a str,
@@ -64,14 +63,18 @@ impl SiteArgs {
         }
         if let (hushsum_net::Error::Failed { failure, left_out }, true) = (&error, self.json) {
             // The error itself still reaches standard error and the exit status.
-            _ = text::json(out, &Failed { id: &self.id, error: failure.to_string(), included: [], left_out });
+            let (failed, mut out) =
+                (Failed { id: &self.id, error: failure.to_string(), included: [], left_out }, Vec::new());
+            _ = text::json(&mut out, &failed).and_then(|()| monitor::print(out, false));
         }
         error.into()
     }
 
-    fn print(&self, report: &Report, output: Option<&Path>, out: &mut dyn Write) -> Result<(), Error> {
+    fn print(&self, report: &Report, output: Option<&Path>) -> Result<(), Error> {
+        let mut out = Vec::new();
         if self.json {
-            return Ok(text::json(out, report)?);
+            text::json(&mut out, report)?;
+            return Ok(monitor::print(out, false)?);
         }
         let mut rows = vec![("Included", format!("{} of {} parties", report.counted, report.parties))];
         let named = report.left_out.iter().take(MOST_NAMED);
@@ -85,7 +88,8 @@ impl SiteArgs {
         rows.push(("Traffic", format!("{sent} sent, {received} received")));
         rows.push(("Time", text::seconds(report.elapsed_s)));
         rows.extend(output.map(|path| ("Output", path.display().to_string())));
-        Ok(text::section(out, &text::title(report.rule, report.parties, report.dim), &rows)?)
+        text::section(&mut out, &text::title(report.rule, report.parties, report.dim), &rows)?;
+        Ok(monitor::print(out, true)?)
     }
 }
 

@@ -1,6 +1,5 @@
 //! `hushsum serve`: the server of one sum, or the relay of one committee rule.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use hushsum::{DType, Layout};
@@ -24,7 +23,7 @@ pub struct Args {
     site: SiteArgs,
 }
 
-pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
+pub fn run(args: &Args) -> Result<(), Error> {
     let site = &args.site;
     let (federation, key) = site.open()?;
     if federation.shape() == Shape::Relay && args.output.is_some() {
@@ -42,7 +41,7 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     let mut server = Server::new(federation, &key)?;
     args.spool.iter().for_each(|folder| server.spool_in(folder));
     let mut watch = monitor::watch(&site.id);
-    let gathered = server.gather(request, &mut watch).map_err(|error| site.failed(error, out))?;
+    let gathered = server.gather(request, &mut watch).map_err(|error| site.failed(error))?;
     let output = match output(gathered.layout()) {
         Ok(output) => output,
         Err(error) => {
@@ -55,7 +54,7 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     let save = |value: &_| saved = output.map_or(Ok(()), |output| output.write(value));
     let served = gathered.run_saving(save, &mut watch);
     drop((watch, server));
-    let Served { report, .. } = served.map_err(|error| site.failed(error, out))?;
+    let Served { report, .. } = served.map_err(|error| site.failed(error))?;
     saved?;
-    site.print(&report, args.output.as_deref(), out)
+    site.print(&report, args.output.as_deref())
 }

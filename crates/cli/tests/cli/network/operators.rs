@@ -99,6 +99,24 @@ fn a_log_that_cannot_be_written_stops_nothing() {
     sites.expect(mute.into_iter().chain(sites.join([1])), 0.5);
 }
 
+#[test]
+fn a_full_pipe_on_standard_error_holds_up_neither_the_round_nor_the_exit() {
+    let (_unread, mut pipe) = std::io::pipe().unwrap();
+    rustix::io::ioctl_fionbio(&pipe, true).unwrap();
+    while pipe.write(&[0; 4096]).is_ok() {}
+    rustix::io::ioctl_fionbio(&pipe, false).unwrap();
+
+    let sites = Sites::new(SUM, 2, 1);
+    let spawn = |name, args: String| {
+        let mut command = sites.lab.command_after("exec 2>&0 </dev/null", &(args + " --log debug"));
+        command.stdin(pipe.try_clone().unwrap());
+        sites.spawn(name, command)
+    };
+    let blocked = [spawn("server", sites.serve_args()), spawn("o0", sites.join_args(0))];
+    sites.expect(blocked.into_iter().chain(sites.join([1])), 0.5);
+    assert_eq!(spawn("o0", sites.join_args(0)).status(), Some(2));
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_site_dumps_no_core_and_listens_on_its_address_alone() {
