@@ -51,6 +51,7 @@ class Job:
         base: Raw | None,
         context: bytes,
         cohort: Sequence[int] | None,
+        deliver: bool,
     ) -> Job: ...
     @property
     def parties(self) -> int: ...

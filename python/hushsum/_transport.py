@@ -21,6 +21,10 @@ class Aggregation:
     Give either `like`, an update whose names, shapes and dtypes all have, or `base`, the model that they
     differ from. `cohort` lists the members that take part, in rising order; parties are then numbered by
     their place in it.
+
+    In a sum or mean, each client gets the result once a quorum has signed it, so that the server cannot give
+    them different ones. With `deliver=False` only the server has it. If clients then train from what the
+    server sends them, they must give that as `base`.
     """
 
     def __init__(
@@ -32,13 +36,16 @@ class Aggregation:
         base: object = None,
         context: bytes = b"",
         cohort: Sequence[int] | None = None,
+        deliver: bool = True,
     ) -> None:
         if like is None and base is None:
             raise InputError("give like or base, so that all parties know the tensors")
         if not isinstance(federation, _native.Federation):
             federation = _native.Federation(federation)
         self._form = Form(base if like is None else like)
-        self._job = job = _native.Job(federation, id, self._form.specs, flatten_base(base), context, cohort)
+        self._job = job = _native.Job(
+            federation, id, self._form.specs, flatten_base(base), context, cohort, deliver
+        )
         self.parties = job.parties
         """The number of clients."""
         self.server = job.parties if job.has_server else None
@@ -75,7 +82,7 @@ class _Machine:
         return self._ending is not None
 
     def result(self) -> Result[Any]:
-        """What it ended with, or the error. In a sum only the server has a value, and a client `None`."""
+        """What it ended with, or the error. Under `deliver=False`, a sum's client has the value `None`."""
         if self._ending is None:
             raise AggregationError("the aggregation has not ended yet")
         if isinstance(self._ending, Exception):

@@ -76,6 +76,8 @@ pub enum Protocol {
 pub struct Job {
     pub protocol: Protocol,
     pub counters: Option<Arc<Counters>>,
+    /// Whether the server of a sum hands the result out. Flower sends the next model itself.
+    pub delivers: bool,
 }
 
 impl Protocol {
@@ -120,6 +122,7 @@ impl Job {
 #[pymethods]
 impl Job {
     #[new]
+    #[allow(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         py: Python,
         federation: &Federation,
@@ -128,6 +131,7 @@ impl Job {
         base: Option<Raw>,
         context: Vec<u8>,
         cohort: Option<Vec<usize>>,
+        deliver: bool,
     ) -> PyResult<Self> {
         let (mut layout, mut base) = (tensors::layout(like)?, tensors::optional(py, base)?);
         briefly(py, || {
@@ -143,7 +147,8 @@ impl Job {
             }
             let (session, _) = file.session(id, layout, base).map_err(error::net)?;
             let protocol = Protocol::among(federation, Session { context, ..session }, cohort);
-            Ok(Self { protocol: protocol.map_err(error::input)?, counters })
+            let delivers = deliver && federation.in_flower.is_none();
+            Ok(Self { protocol: protocol.map_err(error::input)?, counters, delivers })
         })
     }
 

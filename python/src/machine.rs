@@ -20,7 +20,7 @@ const LATEST: f64 = 1e12;
 type Inbox = Vec<(usize, PyBackedBytes)>;
 
 /// The messages to send, the deadline, and the result and report if the machine has ended.
-type Stepped<'py> = (Vec<(usize, Bound<'py, PyBytes>)>, Option<f64>, Option<Ending<'py>>);
+type Stepped<'py, End = Ending<'py>> = (Vec<(usize, Bound<'py, PyBytes>)>, Option<f64>, Option<End>);
 
 #[derive(IntoPyObject)]
 enum Ending<'py> {
@@ -28,12 +28,37 @@ enum Ending<'py> {
     Failed(Py<pyo3::exceptions::PyBaseException>),
 }
 
+/// The result, if the party has one, and its report.
+type Described = PyResult<(Option<Update>, serde_json::Value)>;
+
 fn step<'py, M: Machine>(
     py: Python<'py>,
     machine: &mut M,
     (now, inbox): (f64, Inbox),
-    describe: impl FnOnce(M::Output) -> PyResult<(Option<Update>, serde_json::Value)>,
+    describe: impl FnOnce(M::Output) -> Described,
 ) -> PyResult<Stepped<'py>> {
+    let (outbox, deadline, outcome) = advance(py, machine, (now, inbox))?;
+    Ok((
+        outbox,
+        deadline,
+        outcome.map(|outcome| ending(py, outcome.map_err(error::core).and_then(describe))).transpose()?,
+    ))
+}
+
+fn ending(py: Python, described: Described) -> PyResult<Ending> {
+    Ok(match described {
+        Ok((value, report)) => {
+            Ending::Done(value.map(|value| tensors::values(py, &value)).transpose()?, json(&report))
+        }
+        Err(failure) => Ending::Failed(failure.into_value(py)),
+    })
+}
+
+fn advance<'py, M: Machine>(
+    py: Python<'py>,
+    machine: &mut M,
+    (now, inbox): (f64, Inbox),
+) -> PyResult<Stepped<'py, Result<M::Output, hushsum::Error>>> {
     if !(0.0..=LATEST).contains(&now) {
         return Err(error::input(InputError::setting("now", now, "give seconds, from 0 to 1e12")));
     }
@@ -43,22 +68,16 @@ fn step<'py, M: Machine>(
         let batches = std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty());
         Ok((batches.flatten().collect::<Vec<_>>(), machine.outcome()))
     })?;
-    let ending = match outcome.map(|outcome| outcome.map_err(error::core).and_then(describe)) {
-        Some(Ok((value, report))) => {
-            Some(Ending::Done(value.map(|value| tensors::values(py, &value)).transpose()?, json(&report)))
-        }
-        Some(Err(failure)) => Some(Ending::Failed(failure.into_value(py))),
-        None => None,
-    };
     // A millisecond late, so that a float's rounding never wakes the machine just too early.
     let deadline = machine.deadline().map(|time| time.as_secs_f64() + 1e-3);
     let outbox = outbox.into_iter().map(|Envelope { peer, bytes }| (peer, PyBytes::new(py, &bytes)));
-    Ok((outbox.collect(), deadline, ending))
+    Ok((outbox.collect(), deadline, outcome))
 }
 
 #[allow(clippy::large_enum_variant, reason = "it lives on Python's heap")]
 enum Running {
     Sum(sum::Client),
+    Recipient(sum::Recipient),
     Committee(committee::Party),
 }
 
@@ -89,8 +108,13 @@ impl Client {
     fn new(py: Python, job: &Job, site: &Site, update: Raw, weight: Option<u64>) -> PyResult<Self> {
         let (update, site, rng) = (tensors::update(py, update)?, site.0.clone(), Rng::system());
         let start = |update| match &job.protocol {
-            Protocol::Sum(job) => {
-                sum::Client::new(job.clone(), site, update, weight.unwrap_or(1), rng).map(Running::Sum)
+            Protocol::Sum(sum) => {
+                let client = sum::Client::new(sum.clone(), site, update, weight.unwrap_or(1), rng)?;
+                Ok(if job.delivers {
+                    Running::Recipient(sum::Recipient::new(client))
+                } else {
+                    Running::Sum(client)
+                })
             }
             Protocol::Committee(job) if weight.is_some() => {
                 Err(InputError::NotForRule { option: "weight", rule: job.plan().rule() })
@@ -110,6 +134,9 @@ impl Client {
         let resume = || {
             let update = update.map(|update| job.input(update)).transpose()?;
             let running = match &job.protocol {
+                Protocol::Sum(sum) if job.delivers => {
+                    Running::Recipient(sum::Recipient::restore(sum.clone(), site.0.clone(), update, state)?)
+                }
                 Protocol::Sum(job) => {
                     Running::Sum(sum::Client::restore(job.clone(), site.0.clone(), update, state)?)
                 }
@@ -128,7 +155,11 @@ impl Client {
 
     #[getter]
     fn needs_update(&self) -> bool {
-        !matches!(&self.running, Some(Running::Sum(client)) if !client.needs_update())
+        match &self.running {
+            Some(Running::Sum(client)) => client.needs_update(),
+            Some(Running::Recipient(recipient)) => recipient.needs_update(),
+            _ => true,
+        }
     }
 
     fn suspend<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
@@ -136,6 +167,7 @@ impl Client {
         let running = self.running.take().ok_or_else(suspended)?;
         let saved = briefly(py, || match running {
             Running::Sum(client) => Ok(client.save()),
+            Running::Recipient(recipient) => Ok(recipient.save()),
             Running::Committee(party) => Ok(party.save()),
         })?;
         Ok(PyBytes::new(py, &saved))
@@ -145,6 +177,9 @@ impl Client {
         self.check_process()?;
         match self.running.as_mut().ok_or_else(suspended)? {
             Running::Sum(client) => step(py, client, (now, inbox), |()| Ok((None, serde_json::json!({})))),
+            Running::Recipient(recipient) => step(py, recipient, (now, inbox), |result| {
+                Ok((Some(result.value), serde_json::json!({"included": result.included})))
+            }),
             Running::Committee(party) => step(py, party, (now, inbox), |result| {
                 let committee::Aggregated { value, counted, excluded, rounds } = result;
                 let value = match &self.counters {
@@ -161,14 +196,25 @@ impl Client {
 }
 
 #[pyclass]
-pub struct Server(sum::Server);
+pub struct Server {
+    job: Arc<sum::Job>,
+    delivers: bool,
+    server: sum::Server,
+    /// The sum, while the witnesses sign it.
+    signing: Option<(sum::Aggregate, sum::Certifier)>,
+}
 
 #[pymethods]
 impl Server {
     #[new]
     fn new(job: &Job) -> PyResult<Self> {
         match &job.protocol {
-            Protocol::Sum(job) => Ok(Self(sum::Server::new(job.clone()))),
+            Protocol::Sum(sum) => Ok(Self {
+                job: sum.clone(),
+                delivers: job.delivers,
+                server: sum::Server::new(sum.clone()),
+                signing: None,
+            }),
             Protocol::Committee(job) => Err(error::input(format!(
                 "the rule {} has no server: deliver each client's messages to the others",
                 job.plan().rule()
@@ -178,16 +224,54 @@ impl Server {
 
     #[getter]
     fn round(&self) -> Option<String> {
-        self.0.round().map(|round| round.to_string())
+        self.server
+            .round()
+            .or(self.signing.as_ref().map(|_| sum::Round::Result))
+            .map(|round| round.to_string())
     }
 
     fn step<'py>(&mut self, py: Python<'py>, now: f64, inbox: Inbox) -> PyResult<Stepped<'py>> {
-        step(py, &mut self.0, (now, inbox), |sum::Aggregate { value, weight, included, absent }| {
-            let absent = absent
-                .iter()
-                .map(|(party, why)| serde_json::json!({"party": party, "detail": why.to_string()}));
-            let absent: Vec<_> = absent.collect();
-            Ok((Some(value), serde_json::json!({"included": included, "weight": weight, "absent": absent})))
-        })
+        let Some((aggregate, certifier)) = &mut self.signing else { return self.step_sum(py, now, inbox) };
+        let (mut outbox, deadline, signed) = advance(py, certifier, (now, inbox))?;
+        let Some(signed) = signed else { return Ok((outbox, deadline, None)) };
+        for bytes in signed.iter().flat_map(|certificate| certificate.messages(&self.job, &aggregate.value)) {
+            let shared = PyBytes::new(py, &bytes);
+            outbox.extend(aggregate.included.iter().map(|&party| (party, shared.clone())));
+        }
+        // Without a quorum the clients get nothing, but the server keeps its sum.
+        let (value, mut report) = describe(aggregate);
+        report["signed"] = signed.is_ok().into();
+        self.signing = None;
+        Ok((outbox, deadline, Some(ending(py, Ok((value, report)))?)))
     }
+}
+
+impl Server {
+    fn step_sum<'py>(&mut self, py: Python<'py>, now: f64, inbox: Inbox) -> PyResult<Stepped<'py>> {
+        if !self.delivers {
+            return step(py, &mut self.server, (now, inbox), |aggregate| Ok(describe(&aggregate)));
+        }
+        match advance(py, &mut self.server, (now, inbox))? {
+            (outbox, deadline, None) => Ok((outbox, deadline, None)),
+            (outbox, deadline, Some(Err(failure))) => {
+                Ok((outbox, deadline, Some(ending(py, Err(error::core(failure)))?)))
+            }
+            (mut outbox, _, Some(Ok(aggregate))) => {
+                let certifier = briefly(py, || Ok(sum::Certifier::new(self.job.clone(), &aggregate)))?;
+                self.signing = Some((aggregate, certifier));
+                let (more, deadline, ending) = self.step(py, now, Vec::new())?;
+                outbox.extend(more);
+                Ok((outbox, deadline, ending))
+            }
+        }
+    }
+}
+
+fn describe(
+    sum::Aggregate { value, weight, included, absent }: &sum::Aggregate,
+) -> (Option<Update>, serde_json::Value) {
+    let absent =
+        absent.iter().map(|(party, why)| serde_json::json!({"party": party, "detail": why.to_string()}));
+    let absent: Vec<_> = absent.collect();
+    (Some(value.clone()), serde_json::json!({"included": included, "weight": weight, "absent": absent}))
 }

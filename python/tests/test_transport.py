@@ -178,3 +178,56 @@ def test_the_ledger_can_be_kept_apart_from_the_key(federation, tmp_path):
     with Party(file, **site) as party, pytest.raises(InputError, match="each id is used once"):
         party.aggregate(LIKE + 1, id="one")
     assert not list(file.parent.glob("ledger-*"))
+
+
+def test_a_loop_may_stop_once_the_server_is_done(federation):
+    machines, inboxes = mean_of_four(federation("mean", 4)), defaultdict(list)
+    while not machines[4].done:
+        for me, machine in machines.items():
+            for peer, message in machine.step(0.0, inboxes.pop(me, [])):
+                inboxes[peer].append((me, message))
+    assert machines[4].result().value.tolist() == [1.5] * 2
+
+
+def mean_of_four(file, **options):
+    aggregation = Aggregation(file, id="one", like=LIKE, **options)
+    clients = {at: Client(aggregation, LIKE + at, key=key(file, at)) for at in range(4)}
+    return clients | {4: Server(aggregation)}
+
+
+def test_every_client_of_a_sum_gets_the_signed_result_through_restarts(federation):
+    file = federation("mean", 4)
+
+    def restart(party, machine):
+        if isinstance(machine, Server):
+            return machine
+        update = LIKE + party if machine.needs_update else None
+        return Client.resume(machine.aggregation, update, machine.suspend(), key=key(file, party))
+
+    results = [machine.result() for machine in run(mean_of_four(file), restart).values()]
+    assert [(result.value.tolist(), result.report["included"]) for result in results] == [
+        ([1.5] * 2, [0, 1, 2, 3])
+    ] * 5
+    assert results[4].report["signed"]
+
+
+def test_a_server_cannot_hand_one_client_another_result(federation):
+    machines = mean_of_four(federation("mean", 4))
+    step, mean = machines[4].step, (LIKE + 1.5).tobytes()
+
+    def fork(now, inbox):
+        return [
+            (peer, message if peer else message.replace(mean, LIKE.tobytes()))
+            for peer, message in step(now, inbox)
+        ]
+
+    machines[4].step = fork
+    run(machines)
+    with pytest.raises(AggregationError, match="not the one that the witnesses signed"):
+        machines[0].result()
+    assert machines[1].result().value.tolist() == [1.5] * 2
+
+
+def test_a_server_can_keep_the_sum_to_itself(federation):
+    machines = run(mean_of_four(federation("mean", 4), deliver=False))
+    assert (machines[0].result().value, machines[4].result().value.tolist()) == (None, [1.5] * 2)

@@ -1,5 +1,6 @@
 //! Seeded runs of both protocols, which the test vectors freeze and the fuzz targets start from.
 
+mod delivery;
 mod faults;
 pub mod fuzz;
 mod record;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use hushsum_net::Federation;
 
+pub use delivery::{DELIVERY, Delivery};
 pub use record::{Record, Sent, Step};
 pub use stage::{FROZEN, Job, Stage, stage};
 

@@ -52,6 +52,32 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
+/// Checks that the disk of `probe` takes `total` more bytes, in files of up to `longest`.
+#[cfg(unix)]
+pub fn check_room(probe: &File, total: u128, longest: u128) -> io::Result<()> {
+    use rustix::process::{Resource, getrlimit};
+    let disk = rustix::fs::fstatvfs(probe).ok();
+    // Some network file systems report no size at all.
+    let free = disk
+        .filter(|disk| disk.f_blocks > 0)
+        .map(|disk| u128::from(disk.f_bavail) * u128::from(disk.f_frsize));
+    let limit = getrlimit(Resource::Fsize).current.map(u128::from);
+    for (needed, allowed, what) in
+        [(total, free, "the disk has room for"), (longest, limit, "`ulimit -f` allows")]
+    {
+        if let Some(allowed) = allowed.filter(|&allowed| allowed < needed) {
+            let (needed, allowed) = (needed.div_ceil(1_000_000), allowed / 1_000_000);
+            return Err(io::Error::other(format!("they need {needed} MB, and {what} {allowed} MB")));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(not(unix))]
+pub fn check_room(_probe: &File, _total: u128, _longest: u128) -> io::Result<()> {
+    Ok(())
+}
+
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use hushsum::{AggregationError, Envelope, Machine, Time};
 
 use crate::link::{Attendance, END_OF_TURN, Message, POLL, Role};
-use crate::{Error, Failure, Watch, ending};
+use crate::{Error, Failure, Watch};
 
 /// The bytes that are queued, or read back from the spool, at a time.
 const BATCH: usize = 1 << 20;
@@ -21,7 +21,7 @@ const TICK: Duration = Duration::from_nanos(1);
 
 pub struct Driver<'a, M> {
     attendance: &'a Attendance<'a>,
-    machine: M,
+    machine: &'a mut M,
     watch: Watch<'a>,
     round: Duration,
     /// Whether the machine says more than should be held at once, and may be made to wait for the link.
@@ -31,8 +31,8 @@ pub struct Driver<'a, M> {
     in_turn: bool,
     /// Tells the server of a sum that a client's turn has ended.
     end_turn: Option<fn(&mut M, usize)>,
-    /// The machine's time at an instant, and the last time that it was told.
-    clock: (Time, Instant),
+    /// The machine's time at a reading of the links' clock, and the last time that it was told.
+    clock: (Time, Duration),
     told: Time,
 }
 
@@ -49,9 +49,9 @@ impl<T> From<Failure> for End<T> {
 }
 
 impl<'a, M: Machine> Driver<'a, M> {
-    pub fn new(attendance: &'a Attendance, machine: M, round: Duration, watch: Watch<'a>) -> Self {
+    pub fn new(attendance: &'a Attendance, machine: &'a mut M, round: Duration, watch: Watch<'a>) -> Self {
         let streams = attendance.role() == Role::Client && attendance.federation().rule().has_server();
-        let (clock, told) = ((Time::ZERO, Instant::now()), Time::ZERO);
+        let (clock, told) = ((Time::ZERO, attendance.time()), Time::ZERO);
         Self {
             attendance,
             machine,
@@ -102,7 +102,7 @@ impl<'a, M: Machine> Driver<'a, M> {
             match self.machine.deadline() {
                 // With nobody left to hear from, there is no point in waiting.
                 Some(due) if deserted || left.is_zero() && Some(due) <= deadline => {
-                    self.clock = (self.now().max(due), Instant::now());
+                    self.clock = (self.now().max(due), self.attendance.time());
                     self.step(self.clock.0, Vec::new())?;
                 }
                 None if deserted => Err(Failure::from(AggregationError::NoResult(self.attendance.me())))?,
@@ -112,7 +112,7 @@ impl<'a, M: Machine> Driver<'a, M> {
     }
 
     fn now(&self) -> Time {
-        self.clock.0 + self.clock.1.elapsed()
+        self.clock.0 + (self.attendance.time() - self.clock.1)
     }
 
     /// Whether no message can come any more. Those who have not joined get their time.
@@ -161,11 +161,11 @@ impl<'a, M: Machine> Driver<'a, M> {
             let mut now = self.now();
             if let Some(deadline) = self.machine.deadline().filter(|&deadline| deadline <= now) {
                 now = deadline.saturating_sub(TICK).max(self.told);
-                self.clock = (now, Instant::now());
+                self.clock = (now, self.attendance.time());
             }
             if let Some(end_turn) = self.end_turn {
                 self.machine.receive(now, std::mem::take(&mut inbox));
-                ended.into_iter().for_each(|client| end_turn(&mut self.machine, client));
+                ended.into_iter().for_each(|client| end_turn(self.machine, client));
             }
             self.step(now, inbox)?;
         }
@@ -195,13 +195,10 @@ impl<'a, M: Machine> Driver<'a, M> {
             }
             // A machine that ends in mid-stream has failed, and what it has left to say does not matter.
             let outcome = if self.drained || !has_room { self.machine.outcome() } else { None };
-            if let (Some(Err(error)), Role::Collector) = (&outcome, self.attendance.role()) {
-                self.attendance.complain(match error {
-                    hushsum::Error::Input(error) => ending::for_members(error),
-                    error => error.to_string(),
-                });
+            // A server that has failed sends no bare dismissals. Its farewell follows, and says why.
+            if !matches!((&outcome, self.attendance.role()), (Some(Err(_)), Role::Collector)) {
+                self.send(batch);
             }
-            self.send(batch);
             if let Some(outcome) = outcome {
                 return Err(End::Outcome(outcome));
             }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use hushsum::AggregationError::{Committee, Interrupted, Sum};
 use hushsum::{InputError, Plan, Session, sum};
 
-use crate::download::Missing;
+use crate::error::describe;
 use crate::link::{Attendance, Role};
-use crate::report::list;
+use crate::report::{MORE_TIME, Missing};
 use crate::{Error, Failure, LeftOut, Reason, Report, Watch};
 
 /// How long an interrupted site waits for its farewells to be answered.
@@ -47,7 +47,7 @@ pub fn explain(known: &Missing, party: usize, otherwise: Reason) -> (usize, Reas
     known.iter().find(|(known, _)| *known == party).cloned().unwrap_or((party, otherwise))
 }
 
-fn named(attendance: &Attendance, missing: Missing) -> Vec<LeftOut> {
+pub fn named(attendance: &Attendance, missing: Missing) -> Vec<LeftOut> {
     let members = attendance.federation().members();
     let name = |(party, reason): (usize, _)| LeftOut { party, name: members[party].name.clone(), reason };
     missing.into_iter().map(name).collect()
@@ -73,9 +73,10 @@ fn suspects(attendance: &Attendance, failure: &Failure) -> Vec<LeftOut> {
 }
 
 /// What a server tells of an error of its own. Even members that get no result hear it, so it quotes none.
-pub fn for_members(error: &InputError) -> String {
+pub fn for_members(error: &Error) -> String {
     match error {
-        InputError::ResultOverflow { tensor, dtype, .. } => {
+        Error::Failed { failure, left_out } => describe(failure, left_out),
+        Error::Input(InputError::ResultOverflow { tensor, dtype, .. }) => {
             format!("the result of tensor {tensor:?} does not fit its dtype, {dtype}")
         }
         error => error.to_string(),
@@ -87,14 +88,13 @@ pub fn fail(attendance: &Attendance, mut error: Error, round: Duration, watch: W
     attendance.metrics().failures.add(1);
     let is_interrupted = matches!(error, Error::Failed { failure: Failure::Protocol(Interrupted), .. });
     if let (Error::Failed { failure, left_out }, false) = (&mut error, is_interrupted) {
-        *left_out = suspects(attendance, failure);
+        // What the links know of a member says more than the protocol's reason.
+        left_out.splice(..0, suspects(attendance, failure));
+        left_out.sort_by_key(|member| member.party);
+        left_out.dedup_by_key(|member| member.party);
     }
     if attendance.role().is_server() {
-        attendance.complain(match &error {
-            Error::Failed { failure, left_out } => format!("{failure}{}", list(left_out)),
-            Error::Input(error) => for_members(error),
-            error => error.to_string(),
-        });
+        attendance.complain(for_members(&error));
     }
     if is_interrupted {
         attendance.leave(false, round, &[], &mut within(HASTE));
@@ -107,7 +107,7 @@ pub fn fail(attendance: &Attendance, mut error: Error, round: Duration, watch: W
         let says = complaint.map(|complaint| complaint.chars().take(4000).collect());
         // The server must not talk over what a member has found, which may be the only sign of its cheating.
         match (&*failure, says, server_trouble.clone().filter(|reason| *reason != Reason::Left)) {
-            (Failure::BadResult | Failure::Protocol(Sum(sum::Failure::Refused(_))), ..) => left_out.clear(),
+            (Failure::Protocol(Sum(sum::Failure::Refused(_))), ..) => left_out.clear(),
             // Committees fail in any way once their relay is gone.
             (Failure::Protocol(Committee(_)), ..) if server_trouble.is_none() => {
                 *left_out = suspects(attendance, failure)
@@ -138,6 +138,9 @@ pub fn report(attendance: &Attendance, session: &Session, plan: Plan, turnout: T
     for LeftOut { party, reason, .. } in &left_out {
         tracing::info!(party = federation.label(*party), reason = reason.code(), "left out");
     }
+    if left_out.iter().any(LeftOut::was_late) {
+        tracing::warn!("members were left out for being late; {MORE_TIME}");
+    }
     let (bytes, elapsed_s) = (attendance.bytes(), attendance.began.elapsed().as_secs_f64());
     tracing::info!(counted, parties, sent = bytes.sent, received = bytes.received, elapsed_s, "finished");
     attendance.metrics().aggregations.add(1);
@@ -156,6 +159,7 @@ pub fn report(attendance: &Attendance, session: &Session, plan: Plan, turnout: T
         counted,
         left_out,
         weight: None,
+        signed: None,
         bytes,
         round_timeout_s: session.timeouts.round.as_secs_f64(),
         elapsed_s,

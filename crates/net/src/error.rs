@@ -4,10 +4,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hushsum::{AggregationError, InputError};
+use hushsum::{AggregationError, InputError, committee, sum};
 
 use crate::federation::FederationError;
-use crate::report::{Difference, LeftOut, list};
+use crate::report::{Difference, LeftOut, MORE_TIME, list};
 
 /// Anything that can go wrong between real machines.
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +30,7 @@ pub enum Error {
     Listen { address: String, error: io::Error },
     #[error("cannot start the network threads: {0}")]
     Threads(io::Error),
-    #[error("the aggregation failed: {failure}{}", list(left_out))]
+    #[error("the aggregation failed: {}", describe(failure, left_out))]
     Failed { failure: Failure, left_out: Vec<LeftOut> },
 }
 
@@ -40,6 +40,20 @@ impl Error {
     pub fn is_failure(&self) -> bool {
         matches!(self, Self::Failed { .. })
     }
+}
+
+/// A failure, the members that were missing, and the setting to change if time ran out.
+pub(crate) fn describe(failure: &Failure, left_out: &[LeftOut]) -> String {
+    let ran_out = matches!(
+        failure,
+        Failure::Protocol(
+            AggregationError::Sum(
+                sum::Failure::Dismissed | sum::Failure::ServerSilent { .. } | sum::Failure::NoResult
+            ) | AggregationError::Committee(committee::Failure::TooFew { .. })
+        )
+    );
+    let advice = (ran_out || left_out.iter().any(LeftOut::was_late)).then(|| format!("; {MORE_TIME}"));
+    format!("{failure}{}{}", list(left_out), advice.unwrap_or_default())
 }
 
 impl From<Failure> for Error {
@@ -69,20 +83,18 @@ pub enum Failure {
     #[error("the server gave up, and says: {0}")]
     ServerGaveUp(String),
     #[error("{found}; by then the server gave up, and says: {says}")]
-    RelayGaveUp { says: String, found: hushsum::committee::Failure },
+    RelayGaveUp { says: String, found: committee::Failure },
     #[error("the parties sent a malformed list of tensors")]
     BadTerms,
-    #[error("the server sent a malformed result")]
-    BadResult,
-    #[error("the server did not send the result in time")]
-    NoResult,
     #[error("none of the parties reported a result")]
     NobodyFinished,
     #[error("cannot keep waiting messages in {}: {error}", folder.display())]
     Spool { folder: PathBuf, error: io::Error },
 }
 
-/// What is wrong with a federation file, a key file or a ledger.
+const MOVE_LEDGER: &str = "give --ledger a writable folder that outlasts restarts, such as a volume";
+
+/// What is wrong with a federation file, a key file, a ledger or a spool.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant")]
@@ -103,6 +115,12 @@ pub enum FileFault {
     Exposed { mode: u32 },
     #[error("it has the format version {found:?}, and this release reads only version 1")]
     Version { found: String },
+    #[error("the ledger cannot be kept here: {0}, and ids and updates could be used twice; {MOVE_LEDGER}")]
+    Transient(crate::Transience),
+    #[error("the ledger cannot be created: {0}; {MOVE_LEDGER}")]
+    NoLedger(io::Error),
+    #[error("the server cannot keep waiting messages here: {0}; give --spool another folder")]
+    NoSpool(io::Error),
 }
 
 impl FileFault {

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use hushsum::crypto::{Digest, Secret};
 use hushsum::{Ledger, LedgerError};
 
-use crate::{Error, FileFault, Key, disk};
+use crate::{Error, FileFault, Key, disk, mounts};
 
 const VERSION: &str = "version-";
 
@@ -24,23 +24,31 @@ pub struct FileLedger {
 }
 
 impl FileLedger {
-    /// The key's ledger: [`within`](Self::within) a folder if one is given, and else
-    /// [`beside`](Self::beside) the key's file.
+    /// The key's ledger, in `folder` or else beside the key's file. It is created if need be, unless it would
+    /// be lost while the key lives on. One that exists always opens.
     pub fn open(key_file: &Path, key: &Key, folder: Option<&Path>) -> Result<Self, Error> {
-        folder.map_or_else(|| Self::beside(key_file, key), |folder| Self::within(folder, key))
+        let resolve = |path: &Path| path.canonicalize().map_err(|error| FileFault::Io(error).at(path));
+        let key_file = resolve(key_file)?;
+        let folder = folder.unwrap_or(disk::folder_of(&key_file));
+        let root = root(folder, key);
+        if !root.exists() {
+            let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
+            if let Some(cause) = mounts::transience(&key_file, &resolve(nearest)?) {
+                return Err(FileFault::Transient(cause).at(&root));
+            }
+        }
+        Self::within(folder, key)
     }
 
-    /// The ledger beside the key's file, created if need be. It is named after the public key, so
-    /// renaming the file, or a symbolic link to it, does not start a new one. A copy or a hard link in
-    /// another folder does.
+    /// The ledger beside the key's file. It is named after the public key, so renaming the file, or a
+    /// symbolic link to it, does not start a new one. A copy or a hard link in another folder does.
     pub fn beside(key_file: &Path, key: &Key) -> Result<Self, Error> {
-        let file = key_file.canonicalize().map_err(|error| FileFault::Io(error).at(key_file))?;
-        Self::within(disk::folder_of(&file), key)
+        Self::open(key_file, key, None)
     }
 
-    /// The key's ledger in another folder, for a key on a read-only disk.
+    /// The ledger of a key that need not come from a file. The caller makes sure that the folder lasts.
     pub fn within(folder: &Path, key: &Key) -> Result<Self, Error> {
-        let root = folder.join(format!("ledger-{}", base16ct::lower::encode_string(&key.public().0[..8])));
+        let root = root(folder, key);
         let entries = prepare(&root).map_err(|fault| fault.at(&root))?;
         Ok(Self { entries, secret: key.secret().derive("ledger", &()).into(), allow_repeat: false })
     }
@@ -90,6 +98,10 @@ impl FileLedger {
     }
 }
 
+fn root(folder: &Path, key: &Key) -> PathBuf {
+    folder.join(format!("ledger-{}", base16ct::lower::encode_string(&key.public().0[..8])))
+}
+
 /// Creates the folders, and returns that of the entries. A ledger that another release has written to
 /// is refused, since its entries would be overlooked.
 fn prepare(root: &Path) -> Result<PathBuf, FileFault> {
@@ -98,7 +110,7 @@ fn prepare(root: &Path) -> Result<PathBuf, FileFault> {
         let mut builder = fs::DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(&entries)?;
+        builder.recursive(true).create(&entries).map_err(FileFault::NoLedger)?;
         [root, disk::folder_of(root)].into_iter().try_for_each(disk::sync_folder)?;
     }
     for entry in fs::read_dir(root)? {

@@ -16,7 +16,6 @@
 //! ```
 
 mod disk;
-mod download;
 mod driver;
 mod ending;
 mod error;
@@ -26,6 +25,7 @@ mod ledger;
 mod link;
 mod lobby;
 mod metrics;
+mod mounts;
 mod party;
 mod report;
 mod server;
@@ -38,6 +38,7 @@ pub use ledger::FileLedger;
 #[cfg(feature = "harness")]
 #[doc(hidden)]
 pub use link::harness;
+pub use mounts::Transience;
 pub use party::{Contribution, Party};
 pub use report::{Difference, LeftOut, Outcome, Reason, Report, Transferred};
 pub use server::{Gathered, Request, Served, Server};

@@ -6,10 +6,8 @@ use std::sync::Arc;
 
 use hushsum::{Identity, InputError, Machine, Plan, Rng, Session, Update, committee, sum};
 
-use crate::download::{self, Downloading};
 use crate::driver::Driver;
 use crate::ending::{self, Turnout};
-
 use crate::ledger::Deferred;
 use crate::link::{Attendance, Limits, Network, Role};
 use crate::terms::Terms;
@@ -24,8 +22,8 @@ pub struct Contribution {
     pub update: Update,
     /// Its weight in a sum or mean; 1 by default. The other rules take none.
     pub weight: Option<u64>,
-    /// The model that all updates are taken relative to. Give the one that you trained from: a server that
-    /// has handed the sites different models can otherwise read one site's update from a sum.
+    /// The model that all updates are taken relative to. Give the one that you trained from, so that
+    /// no site's update is summed with those of sites that trained from another.
     pub base: Option<Update>,
     /// Anything else that all sites must have been told alike, such as training instructions.
     pub context: Vec<u8>,
@@ -139,20 +137,22 @@ impl Party {
         // The client would find out only when it is about to upload, and keep the others waiting.
         ledger.check_vector(client.update_digest()).map_err(InputError::from)?;
 
-        let message = plan.max_message_len().max(download::max_message_len(plan.parties(), &session.layout));
+        let message = plan.max_message_len();
         let entry = Entry {
             session,
             ledger: &deferred,
-            limits: Limits { message, unread: message, backlog: usize::MAX },
+            limits: Limits { message, unread: 4 * message + (1 << 20), backlog: usize::MAX },
             committee: None,
             peers: &[job.server()],
         };
-        let (attendance, downloaded) =
-            entry.run(&self.network, Downloading::new(client, job.clone()), watch)?;
-        let round = session.timeouts.round;
-        let (value, missing) =
-            downloaded.map_err(|failure| ending::fail(&attendance, failure.into(), round, watch))?;
-        attendance.leave(true, round, &[], &mut || watch(1.0));
+        let (attendance, sum::Certified { value, included, .. }) =
+            entry.run(&self.network, sum::Recipient::new(client), watch)?;
+
+        // The signatures say who is missing. The server's farewell only adds why.
+        attendance.leave(true, session.timeouts.round, &[], &mut || watch(1.0));
+        let known = ending::missing(&attendance);
+        let missing = (0..plan.parties()).filter(|party| included.binary_search(party).is_err());
+        let missing = missing.map(|party| ending::explain(&known, party, Reason::Absent)).collect();
         let turnout = Turnout::without(missing, plan.parties(), plan.cost().rounds);
         Ok(Outcome { value, report: ending::report(&attendance, session, Plan::Sum(plan.clone()), turnout) })
     }
@@ -233,7 +233,7 @@ impl Entry<'_> {
         &self,
         attendance: &Attendance,
         terms: &Terms,
-        machine: M,
+        mut machine: M,
         watch: Watch,
     ) -> Result<M::Output, Error> {
         tracing::info!(values = self.session.layout.values(), "waiting for the others");
@@ -245,6 +245,6 @@ impl Entry<'_> {
         let round = self.session.timeouts.round;
         tracing::info!(round_timeout_s = round.as_secs_f64(), "started");
         attendance.start(self.limits);
-        Driver::new(attendance, machine, round, watch).run()
+        Driver::new(attendance, &mut machine, round, watch).run()
     }
 }

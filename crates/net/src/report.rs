@@ -2,8 +2,16 @@
 
 use std::fmt::{self, Write};
 
+use hushsum::sum::Absence;
 use hushsum::{Plan, Rule, Update};
 use serde::{Deserialize, Serialize};
+
+/// What to change if a site ran out of time.
+pub(crate) const MORE_TIME: &str =
+    "if a link is too slow, lower `bandwidth` or raise `round` under [timeouts] in the federation file";
+
+/// The parties that are not in a result, in rising order.
+pub(crate) type Missing = Vec<(usize, Reason)>;
 
 /// A result, and how it came about.
 #[derive(Debug, Clone)]
@@ -34,7 +42,8 @@ pub struct Report {
     pub plan: Plan,
     /// The rounds that the run took.
     pub rounds: usize,
-    /// The parties whose inputs are known to have counted. In a tree, a party learns only the number of
+    /// The parties whose inputs are known to have counted: for a member of a sum, the survivors that a quorum
+    /// signed with the result. In a tree, a party learns only the number of
     /// those left out of other committees; if there are any, this lists its own committee alone. A relay
     /// lists the parties that told it that they have a result.
     pub included: Vec<usize>,
@@ -45,6 +54,9 @@ pub struct Report {
     /// The total weight, on the server of a sum.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weight: Option<u64>,
+    /// On the server of a sum, whether a quorum signed the result. No member takes it otherwise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signed: Option<bool>,
     /// This site's traffic.
     pub bytes: Transferred,
     /// The seconds that a round was allowed to take.
@@ -71,6 +83,13 @@ pub struct LeftOut {
     pub name: String,
     /// The cause, as far as this site can tell. What a server tells is no proof.
     pub reason: Reason,
+}
+
+impl LeftOut {
+    /// Whether it stayed connected, and may only have needed more time.
+    pub(crate) fn was_late(&self) -> bool {
+        matches!(self.reason, Reason::Dropped(Absence::Silent(_)) | Reason::Excluded)
+    }
 }
 
 impl Serialize for LeftOut {
@@ -139,7 +158,7 @@ pub enum Reason {
     #[error("it sent a malformed or oversized message")]
     Malformed,
     #[error("{0}")]
-    Dropped(hushsum::sum::Absence),
+    Dropped(Absence),
     #[error("it was late, or broke the protocol")]
     Excluded,
     #[error("it is waiting for more parties")]

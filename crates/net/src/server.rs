@@ -1,16 +1,18 @@
 //! The server of a sum, or the relay of a committee rule.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use hushsum::{Layout, Plan, Session, Update, committee, sum};
+use hushsum::{AggregationError, Layout, Plan, Session, Update, committee, sum};
 
 use crate::driver::{Driver, longest_silence, proceed};
 use crate::ending::{self, Turnout};
 use crate::federation::{FederationError, check_id};
-use crate::link::{Attendance, Limits, Network, Peer, Role, Spool};
+use crate::link::{Attendance, Limits, Message, Network, Peer, Role, Spool};
+use crate::report::Missing;
 use crate::terms::{background, compare_backgrounds};
-use crate::{Error, Failure, Federation, Key, Reason, Report, Shape, Watch, download, key, lobby};
+use crate::{Error, Failure, Federation, Key, Reason, Report, Shape, Watch, key, lobby};
 
 /// What the server knows of an aggregation in advance.
 #[derive(Debug, Clone)]
@@ -85,16 +87,17 @@ impl Server {
     }
 
     /// The first half of [`aggregate`](Self::aggregate): waits until enough parties have come with the same
-    /// layout. They use up nothing before the second half.
+    /// layout, and checks that the spool has room for their messages. They use up nothing before the second half.
     pub fn gather(&mut self, request: Request, watch: Watch) -> Result<Gathered<'_>, Error> {
         let span = tracing::info_span!("aggregation", id = request.id).entered();
         check_id(&request.id)?;
-        tempfile::tempfile_in(&self.spool).map_err(|error| crate::FileFault::Io(error).at(&self.spool))?;
-        let spool = Some(Spool::new(self.spool.clone()));
-        let attendance = Attendance::new(&self.network, &request.id, None, |_| true, spool);
+        let spool = Spool::new(self.spool.clone());
+        spool.check_room(0, 0)?;
+        let attendance = Attendance::new(&self.network, &request.id, None, |_| true, Some(spool.clone()));
         tracing::info!("waiting for the parties");
-        match agree(&attendance, request, watch) {
-            Ok((session, plan)) => Ok(Gathered { attendance, session, plan, span: span.exit() }),
+        match agree(&attendance, request, watch).and_then(|(session, plan)| Task::new(session, plan, &spool))
+        {
+            Ok(task) => Ok(Gathered { attendance, task, span: span.exit() }),
             Err(error) => {
                 Err(ending::fail(&attendance, error, self.federation().least_timeouts().round, watch))
             }
@@ -114,24 +117,56 @@ fn agree(attendance: &Attendance, request: Request, watch: Watch) -> Result<(Ses
     Ok((Session { context, ..session }, plan))
 }
 
+/// What the server has to do.
+enum Task {
+    Sum(Arc<sum::Job>),
+    Relay(Box<(Session, committee::Plan)>),
+}
+
+impl Task {
+    /// All uploads of a sum may wait at once, and so may all messages of one step of a search.
+    fn new(session: Session, plan: Plan, spool: &Spool) -> Result<Self, Error> {
+        let (traffic, steps, task) = match plan {
+            Plan::Sum(plan) => {
+                let job = sum::Job::new(plan, session)?;
+                (job.plan().cost().bytes, 1, Self::Sum(job))
+            }
+            Plan::Committee(plan) => {
+                (plan.cost().bytes, plan.full_passes() as u128, Self::Relay((session, plan).into()))
+            }
+        };
+        spool.check_room(traffic.total / steps, traffic.party_max / steps).map(|()| task)
+    }
+}
+
 /// An aggregation for which enough parties have come.
 pub struct Gathered<'a> {
     attendance: Attendance<'a>,
-    session: Session,
-    plan: Plan,
+    task: Task,
     span: tracing::Span,
 }
 
 impl Gathered<'_> {
     /// The layout that they agree on.
     pub fn layout(&self) -> &Layout {
-        &self.session.layout
+        &self.session().layout
+    }
+
+    fn session(&self) -> &Session {
+        match &self.task {
+            Task::Sum(job) => job.session(),
+            Task::Relay(relayed) => &relayed.0,
+        }
+    }
+
+    fn round(&self) -> Duration {
+        self.session().timeouts.round
     }
 
     /// Tells the parties that the aggregation is off, and why.
     pub fn decline(self, why: impl ToString) {
         self.attendance.complain(why.to_string());
-        self.attendance.leave(false, self.session.timeouts.round, &[], &mut || true);
+        self.attendance.leave(false, self.round(), &[], &mut || true);
     }
 
     /// Runs it.
@@ -139,50 +174,79 @@ impl Gathered<'_> {
         self.run_saving(|_| {}, watch)
     }
 
-    /// Runs it, and gives a sum to `save` as soon as it is known, since a member can draw its download out
-    /// for four rounds. An interruption from then on ends only the downloads.
+    /// Runs it, and gives a sum to `save` before the members' downloads, which can take long. Once the server
+    /// has the sum, it returns it: an interruption, or too few signatures, only leaves the members without.
     pub fn run_saving(self, save: impl FnOnce(&Update), watch: Watch) -> Result<Served, Error> {
-        let (_span, round) = (self.span.enter(), self.session.timeouts.round);
+        let (_span, round) = (self.span.enter(), self.round());
         tracing::info!(values = self.layout().values(), round_timeout_s = round.as_secs_f64(), "started");
-        let served = match &self.plan {
-            Plan::Sum(plan) => self.sum(plan, watch).map(|(sum, turnout)| (Some(sum), turnout)),
-            Plan::Committee(plan) => self.relay(plan, watch).map(|turnout| (None, turnout)),
+        let served = match &self.task {
+            Task::Sum(job) => self.sum(job, save, watch),
+            Task::Relay(relayed) => self.relay(&relayed.1, watch).map(|turnout| Served {
+                value: None,
+                report: self.finish(Plan::Committee(relayed.1.clone()), turnout, watch),
+            }),
         };
-        let (sum, turnout) = served.map_err(|error| ending::fail(&self.attendance, error, round, watch))?;
-        if let Some((value, _)) = &sum {
-            save(value);
-        }
-        let late: Vec<usize> = turnout.missing.iter().map(|&(party, _)| party).collect();
-        self.attendance.leave(true, round, &late, &mut || watch(1.0));
-        let (value, weight) = sum.unzip();
-        let report = ending::report(&self.attendance, &self.session, self.plan.clone(), turnout);
-        Ok(Served { value, report: Report { weight, ..report } })
+        served.map_err(|error| ending::fail(&self.attendance, error, round, watch))
     }
 
-    fn sum(&self, plan: &sum::Plan, watch: Watch) -> Result<((Update, u64), Turnout), Error> {
-        let (attendance, cost, parties) = (&self.attendance, plan.cost(), plan.parties());
-        let server = sum::Server::new(sum::Job::new(plan.clone(), self.session.clone())?);
-        let turn = usize::try_from(cost.bytes.party_max + cost.bytes.party_max / 8 + (1 << 20))
-            .unwrap_or(usize::MAX);
-        attendance.start(Limits { message: plan.max_message_len(), unread: turn, backlog: usize::MAX });
-        let sum::Aggregate { value, weight, included, mut absent } =
-            Driver::new(attendance, server, self.session.timeouts.round, watch)
-                .in_turns(sum::Server::end_turn)
-                .run()?;
+    fn finish(&self, plan: Plan, turnout: Turnout, watch: Watch) -> Report {
+        let late: Vec<usize> = turnout.missing.iter().map(|&(party, _)| party).collect();
+        self.attendance.leave(true, self.round(), &late, &mut || watch(1.0));
+        ending::report(&self.attendance, self.session(), plan, turnout)
+    }
+
+    fn sum(&self, job: &Arc<sum::Job>, save: impl FnOnce(&Update), watch: Watch) -> Result<Served, Error> {
+        let (attendance, plan) = (&self.attendance, job.plan());
+        let aggregate = self.collect(job, watch)?;
 
         let mut known = ending::missing(attendance);
         // A client that the server dismisses leaves too, which says nothing new.
         known.retain(|(_, reason)| *reason != Reason::Left);
-        absent.retain(|(party, _)| included.binary_search(party).is_err());
-        absent.sort_unstable_by_key(|&(party, _)| party);
         let missing =
-            absent.into_iter().map(|(party, why)| ending::explain(&known, party, Reason::Dropped(why)));
-        let turnout = Turnout::without(missing.collect(), parties, cost.rounds);
-        let result = download::messages(parties, &turnout.missing, &value);
-        for &party in &included {
-            attendance.send(result.iter().map(|message| (party, message.clone())));
+            aggregate.absent.iter().filter(|(party, _)| aggregate.included.binary_search(party).is_err());
+        let missing: Missing =
+            missing.map(|&(party, why)| ending::explain(&known, party, Reason::Dropped(why))).collect();
+        attendance.explain(&missing);
+
+        // Members wait only so long for the result, so a slow disk must not come first.
+        let handed_out = self.hand_out(job, &aggregate, watch);
+        if let Err(error) = &handed_out {
+            tracing::warn!(%error, "the members get no result");
+            attendance.complain(ending::for_members(error));
         }
-        Ok(((value, weight), turnout))
+        save(&aggregate.value);
+        let turnout = Turnout::without(missing, plan.parties(), plan.cost().rounds);
+        let report = self.finish(Plan::Sum(plan.clone()), turnout, watch);
+        let report = Report { weight: Some(aggregate.weight), signed: Some(handed_out.is_ok()), ..report };
+        Ok(Served { value: Some(aggregate.value), report })
+    }
+
+    /// Runs the sum itself. A failure names the clients that the server had to go on without.
+    fn collect(&self, job: &Arc<sum::Job>, watch: Watch) -> Result<sum::Aggregate, Error> {
+        let (attendance, most) = (&self.attendance, job.plan().cost().bytes.party_max);
+        let turn = usize::try_from(most + most / 8 + (1 << 20)).unwrap_or(usize::MAX);
+        attendance.start(Limits { message: job.plan().max_message_len(), unread: turn, backlog: usize::MAX });
+        let mut server = sum::Server::new(job.clone());
+        let mut summed =
+            Driver::new(attendance, &mut server, self.round(), watch).in_turns(sum::Server::end_turn).run();
+        if let Err(Error::Failed { failure: Failure::Protocol(AggregationError::Sum(_)), left_out }) =
+            &mut summed
+        {
+            let absent = server.absent().into_iter().map(|(party, why)| (party, Reason::Dropped(why)));
+            *left_out = ending::named(attendance, absent.collect());
+        }
+        summed
+    }
+
+    /// Has the result signed, and queues it. All clients' queues share one copy.
+    fn hand_out(&self, job: &Arc<sum::Job>, aggregate: &sum::Aggregate, watch: Watch) -> Result<(), Error> {
+        let mut certifier = sum::Certifier::new(job.clone(), aggregate);
+        let certificate = Driver::new(&self.attendance, &mut certifier, self.round(), watch).run()?;
+        for bytes in certificate.messages(job, &aggregate.value) {
+            let message = Message::new(job.server(), bytes);
+            self.attendance.send(aggregate.included.iter().map(|&party| (party, message.clone())));
+        }
+        Ok(())
     }
 
     /// The network's threads forward the messages, so this only waits until the parties are gone. The
@@ -190,17 +254,17 @@ impl Gathered<'_> {
     fn relay(&self, plan: &committee::Plan, watch: Watch) -> Result<Turnout, Error> {
         let (attendance, cost) = (&self.attendance, plan.cost());
         attendance.start(Limits::lockstep(plan.max_message_len()));
-        let silence = longest_silence(self.session.timeouts.round);
-        let mut crowded = Instant::now();
+        let silence = longest_silence(self.round());
+        let mut crowded = attendance.time();
         loop {
             let alive = |peers: &[Peer]| peers.iter().filter(|peer| peer.is_alive(silence)).count();
             attendance.watch(|peers| (alive(peers) == 0).then_some(()));
             attendance.receive(Duration::ZERO)?;
             match attendance.look(alive) {
                 0 => break,
-                few if few <= plan.faulty() && crowded.elapsed() > silence => break,
+                few if few <= plan.faulty() && attendance.time() - crowded > silence => break,
                 few if few <= plan.faulty() => {}
-                _ => crowded = Instant::now(),
+                _ => crowded = attendance.time(),
             }
             proceed(
                 attendance,
@@ -208,7 +272,7 @@ impl Gathered<'_> {
                 (attendance.bytes().received as f64 / cost.bytes.total as f64).min(1.0),
             )?;
         }
-        let missing: download::Missing = attendance.look(|peers| {
+        let missing: Missing = attendance.look(|peers| {
             let unfinished =
                 peers.iter().filter(|peer| !peer.farewell().is_some_and(|farewell| farewell.finished));
             unfinished.map(|peer| (peer.number, peer.reason().unwrap_or(Reason::Excluded))).collect()

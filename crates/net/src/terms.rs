@@ -11,7 +11,8 @@ use hushsum::{InputError, Layout, Session, TensorSpec, Update, wire};
 use crate::Difference;
 use crate::link::MAX_FRAME;
 
-/// Terms whose lengths differ by more than this are not compared tensor by tensor.
+/// Terms are compared tensor by tensor unless the longer exceed twice the shorter by more than this. A prefix on
+/// every name stays within that.
 const DESCRIBED: usize = 1 << 18;
 
 /// A layout, and the hashes of the base model and the context. They stay encoded until they are needed.
@@ -59,8 +60,8 @@ impl Terms {
     pub fn difference(&self, odd: &Self) -> Option<Difference> {
         let describe = || {
             // Decoded terms take up to twenty times their bytes, so the shorter ones bound the work.
-            if self.bytes.len().abs_diff(odd.bytes.len()) > DESCRIBED {
-                let [expected, found] = [self, odd].map(|terms| terms.bytes.len());
+            let [expected, found] = [self, odd].map(|terms| terms.bytes.len());
+            if expected.abs_diff(found) > expected.min(found) + DESCRIBED {
                 return Some(Difference::Layout(format!(
                     "the list of tensors has {found} bytes, not {expected}"
                 )));

@@ -38,7 +38,11 @@ impl Plan {
     /// No honest message is longer; a transport should refuse one that is.
     pub fn max_message_len(&self) -> usize {
         let witness = len(ToServer::Witness(Signature([[0; 32]; 2])), &[]);
-        self.segment_lens().chain(self.other_lens()).fold(witness, usize::max)
+        let certificate = len(
+            ToClient::Certificate { list: &[], digest: [0; 32], signatures: &[] },
+            &[self.parties.div_ceil(8), slots::len::<Signature>(self.witnesses, self.quorum)],
+        );
+        self.segment_lens().chain(self.other_lens()).fold(witness.max(certificate), usize::max)
     }
 
     fn segment_lens(&self) -> impl Iterator<Item = usize> {

@@ -16,6 +16,8 @@ pub enum Failure {
     RingCut { round: Round },
     #[error("only {signed} witnesses signed the list of survivors, and {needed} are needed")]
     TooFewWitnesses { signed: usize, needed: usize },
+    #[error("only {signed} witnesses signed the result, and no member takes it from fewer than {needed}")]
+    TooFewSigners { signed: usize, needed: usize },
     #[error("client {owner}'s masks cannot be removed: {shares} good shares came, and {needed} are needed")]
     TooFewShares { owner: usize, shares: usize, needed: usize },
     #[error("client {owner}'s masks cannot be removed: its shares do not give the secret that it announced")]
@@ -30,6 +32,8 @@ pub enum Failure {
     Dismissed,
     #[error("the server did not close the {round} round in time")]
     ServerSilent { round: Round },
+    #[error("the server did not send the result in time")]
+    NoResult,
     #[error("this client refused to go on: {0}")]
     Refused(#[from] Refusal),
 }
@@ -61,6 +65,14 @@ pub enum Refusal {
     SurvivorNotSharer,
     #[error("too few surviving witnesses signed the lists that this client saw")]
     NoQuorum,
+    #[error("the server offered a result before this client had done its part")]
+    EarlyResult,
+    #[error("too few witnesses signed the server's result, so other members may have got another")]
+    UnsignedResult,
+    #[error("the server's result is not the one that the witnesses signed")]
+    OtherResult,
+    #[error("the server's result lists other survivors than this client saw")]
+    OtherSurvivors,
 }
 
 /// Why the server stopped listening to a client.

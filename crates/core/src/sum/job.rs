@@ -22,7 +22,7 @@ pub struct Job {
     pub(super) session: Session,
     pub(super) digest: Digest,
     pub(super) graph: Graph,
-    header: Header,
+    pub(super) header: Header,
 }
 
 /// What a message turns out to be.
@@ -77,7 +77,7 @@ impl Job {
         self.graph.neighbours(client)
     }
 
-    /// The clients that sign the lists, in the order of their slots.
+    /// The clients that sign the lists and the result, in the order of their slots.
     pub fn witnesses(&self) -> &[usize] {
         &self.graph.witnesses
     }

@@ -35,11 +35,16 @@ pub(super) enum Seed {
 }
 
 /// A public statement that an identity signs.
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub(super) enum Statement<'a> {
     Keys(&'a Keys),
     /// The [`digest`] of the sharers and of the survivors.
     Lists(&'a [Digest; 2]),
+    /// The [`digest`] of the survivors, and that of the result's values.
+    Result {
+        survivors: &'a Digest,
+        value: &'a Digest,
+    },
 }
 
 pub(super) fn digest(list: &Members) -> Digest {

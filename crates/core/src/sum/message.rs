@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::crypto::Signature;
+use crate::crypto::{Digest, Signature};
 
 /// A message from each client, and the server's answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
@@ -22,12 +22,14 @@ pub enum Round {
     Consistency,
     /// Clients release what removes the masks from the sum.
     Unmask,
+    /// Witnesses sign the result, if the server hands it out.
+    Result,
 }
 
 impl Round {
     /// About how much of a sum's work is done when this round is open.
     pub(super) fn progress(self) -> f64 {
-        [0.05, 0.4, 0.75, 0.8, 0.9][self as usize - 1]
+        [0.05, 0.4, 0.75, 0.8, 0.9, 1.0][self as usize - 1]
     }
 }
 
@@ -80,7 +82,7 @@ pub enum ToServer<'a> {
     },
     /// A witness's signature on both lists.
     Witness(Signature),
-    /// The last round.
+    /// The fifth round.
     Unmask {
         /// The seed of the client's self mask.
         seed: [u8; 20],
@@ -88,6 +90,8 @@ pub enum ToServer<'a> {
         #[serde(with = "serde_bytes")]
         shares: &'a [u8],
     },
+    /// A witness's signature on the survivors and the result.
+    Signed(Signature),
 }
 
 /// What follows the [`Header`] in the server's message.
@@ -128,6 +132,32 @@ pub enum ToClient<'a> {
     },
     /// The server goes on without this client, or has given up.
     Dismissed,
+    /// Asks a witness to sign the result.
+    Sign {
+        /// The hash of the result's values.
+        digest: Digest,
+    },
+    /// Closes the result round. The values follow.
+    Certificate {
+        /// The [`Members`] who are in the result.
+        #[serde(with = "serde_bytes")]
+        list: &'a [u8],
+        /// The hash of the result's values.
+        digest: Digest,
+        /// Slots, one for each witness: a quorum of signatures.
+        #[serde(with = "serde_bytes")]
+        signatures: &'a [u8],
+    },
+    /// A part of the result.
+    Values {
+        /// The tensor's place in the layout.
+        tensor: usize,
+        /// The place of the first byte in that tensor; parts come in order.
+        start: usize,
+        /// The values.
+        #[serde(with = "serde_bytes")]
+        bytes: &'a [u8],
+    },
 }
 
 impl ToServer<'_> {
@@ -139,11 +169,12 @@ impl ToServer<'_> {
             Self::Segment { .. } | Self::Uploaded { .. } => Round::Upload,
             Self::Witness(_) => Round::Consistency,
             Self::Unmask { .. } => Round::Unmask,
+            Self::Signed(_) => Round::Result,
         }
     }
 }
 
-/// Leaves the contents out, since the last message holds seeds and shares.
+/// Leaves the contents out, since one message holds seeds and shares.
 impl std::fmt::Debug for ToServer<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "[a message of the {} round]", self.round())

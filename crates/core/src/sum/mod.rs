@@ -4,7 +4,11 @@
 //! one of its own. It shares the seeds of both kinds among its neighbours, so that the [`Server`] can
 //! strip what is left if clients vanish. All parties derive the same [`Plan`] from their own
 //! settings, and join it to a [`Session`](crate::Session) in a [`Job`].
+//!
+//! To hand the result out, each client runs inside a [`Recipient`]. The server runs a [`Certifier`] once it
+//! has the sum, and then sends the [`Certificate::messages`] to every included client.
 
+mod certificate;
 mod client;
 mod cost;
 mod encoding;
@@ -15,14 +19,16 @@ mod job;
 mod keys;
 pub mod message;
 mod plan;
+mod quorum;
 mod server;
 mod shamir;
 mod vector;
 
-pub use client::{Client, Site};
+pub use certificate::Certificate;
+pub use client::{Certified, Client, Recipient, Site};
 pub use error::{Absence, Failure, Refusal};
 pub use job::Job;
 pub use message::Round;
 pub use plan::{GraphKind, Plan, Ring};
-pub use server::{Aggregate, Server};
+pub use server::{Aggregate, Certifier, Server};
 pub(crate) use vector::plain;

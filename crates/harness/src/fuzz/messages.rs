@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use hushsum::channel::Channels;
 use hushsum::{Envelope, wire};
 use hushsum_net::Federation;
-use hushsum_net::harness::{self, Ends};
+use hushsum_net::harness::Ends;
 
 use super::{BREAK, parts, pick};
+use crate::DELIVERY;
 use crate::stage::{rng, stage};
 
 static FEDERATIONS: LazyLock<[Federation; 2]> = LazyLock::new(|| ["median", "mean"].map(crate::federation));
@@ -27,17 +28,15 @@ pub fn link_seeds() -> Vec<Vec<u8>> {
     (0..).zip(Ends::ALL).map(|(at, ends)| [vec![at], ends.speak(federation(ends))].concat()).collect()
 }
 
-/// A result has the layout of the updates.
+/// A client takes no other result than the one that was signed.
 pub fn download(input: &[u8]) {
-    let stage = stage("mean");
-    if let Some(value) = harness::download(stage.client(1), stage.sum(), &parts(input)) {
-        assert_eq!(value.layout(), stage.updates[0].layout());
+    if let Some(value) = DELIVERY.download(&parts(input)) {
+        assert_eq!(value, stage("mean").record().value);
     }
 }
 
 pub fn download_seeds() -> Vec<Vec<u8>> {
-    let stage = stage("mean");
-    vec![harness::result_messages(stage.parties(), &stage.record().value).join(BREAK)]
+    vec![DELIVERY.messages.join(BREAK)]
 }
 
 const SAID: [&[u8]; 3] = [b"", b"one", b"another message"];

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use hushsum::PROTOCOL_VERSION;
-use hushsum_harness::{federation, stage};
+use hushsum_harness::{DELIVERY, federation, stage};
 use hushsum_net::federation::Section;
-use hushsum_net::harness::{Ends, download, result_messages};
+use hushsum_net::harness::Ends;
 use hushsum_net::{Difference, Federation, Reason};
 
 use crate::{bytes, check};
@@ -28,11 +28,10 @@ fn every_frame_is_frozen_and_understood() {
         _ = writeln!(text, "{name}: {}", hex::encode(&said));
         assert_eq!(ends.listen(&federation, &said), Reason::Disconnected, "{name}");
     }
-    let (stage, value) = (stage("mean"), &stage("mean").record().value);
-    let messages = result_messages(stage.parties(), value);
+    let (messages, value) = (&DELIVERY.messages, &stage("mean").record().value);
     messages.iter().for_each(|message| _ = writeln!(text, "result: {}", hex::encode(message)));
     let messages: Vec<&[u8]> = messages.iter().map(Vec::as_slice).collect();
-    assert_eq!(download(stage.client(1), stage.sum(), &messages).as_ref(), Some(value));
+    assert_eq!(DELIVERY.download(&messages).as_ref(), Some(value));
     check("links", &text);
 }
 
@@ -43,7 +42,7 @@ fn bad_frames_end_the_connection() {
     let bad = [
         ("a frame of more than 16 MiB", "01000001".into()),
         ("an empty frame", "00000000".into()),
-        ("an unknown kind", "0100000005".into()),
+        ("an unknown kind", "0100000006".into()),
         ("a ping with a byte to spare", "020000000400".into()),
         ("an empty chunk", "0400000002020100".into()),
         ("a chunk longer than its message", "04000000020201020000".into()),

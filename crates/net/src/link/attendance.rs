@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use hushsum::Rng;
 
 use super::Network;
-use super::frame::Farewell;
+use super::clock::Clock;
+use super::frame::{Farewell, MOST_NAMED};
 use super::message::{Message, Spool};
 use super::state::{Limits, Link, Role, Run, Stream};
 use crate::terms::Terms;
@@ -100,6 +101,8 @@ impl<'a> Attendance<'a> {
             farewell: Farewell::default(),
             leaving: false,
             bytes: Transferred::default(),
+            clock: Clock::new(Instant::now()),
+            announced: None,
         };
         for (peer, link) in state.links.iter_mut().enumerate() {
             link.informed = false;
@@ -213,6 +216,16 @@ impl<'a> Attendance<'a> {
         self.with(|run, _| run.bytes)
     }
 
+    /// The time for timeouts, which passes slowly while transfers make headway.
+    pub fn time(&self) -> Duration {
+        self.with(|run, _| run.clock.read(Instant::now()))
+    }
+
+    /// Sets what the server of a sum tells its clients of those that are missing.
+    pub fn explain(&self, missing: &[(usize, Reason)]) {
+        self.with(|run, _| run.farewell.missing = missing.iter().take(MOST_NAMED).cloned().collect());
+    }
+
     /// Sets what a server tells its clients of its failure.
     pub fn complain(&self, complaint: String) {
         self.with(|run, _| run.farewell.complaint = Some(complaint));
@@ -225,13 +238,16 @@ impl<'a> Attendance<'a> {
         self.with(|run, _| (run.leaving, run.farewell.finished, run.inbox) = (true, finished, Vec::new()));
         self.network.board.ring();
         let (since, silence) = (Instant::now(), round.max(2 * self.network.board.idle_limit()));
-        let is_awaited = |peer: &Peer| {
+        let deadline = self.time() + 4 * silence;
+        let is_awaited = |peer: &Peer, now| {
             let Peer { stream, link, .. } = *peer;
-            let needs_messages = stream.started && peer.is_alive(silence) && since.elapsed() < 4 * silence;
+            let needs_messages = stream.started && peer.is_alive(silence) && now < deadline;
             let is_polite = stream.is_on(link) && (stream.gone.is_none() || !stream.said_farewell);
             needs_messages && !late.contains(&peer.number) || is_polite && since.elapsed() < COURTESY
         };
-        while self.watch(|peers| (!peers.iter().any(is_awaited)).then_some(())).is_none() && watch() {}
+        let all_answered =
+            |now| self.watch(|peers| (!peers.iter().any(|peer| is_awaited(peer, now))).then_some(()));
+        while all_answered(self.time()).is_none() && watch() {}
     }
 }
 

@@ -165,7 +165,14 @@ impl Board {
                 if stream.outbox.unwritten() > 0 || run.leaving {
                     self.bells[peer].work.notify_one();
                 }
+                if received > stream.delivered && self.role.is_server() {
+                    stream.delivered = received;
+                    self.note_headway(run);
+                }
                 self.tell_of_room(run);
+            }
+            Frame::Headway if self.role == Role::Client => {
+                run.clock.slow_down(Instant::now(), self.headway())
             }
             Frame::Leave { to, farewell } if to == run.attempt => {
                 let from_member = Farewell { finished: farewell.finished, ..Farewell::default() };
@@ -183,6 +190,27 @@ impl Board {
     fn wake(&self, peer: usize) {
         self.bells[peer].work.notify_one();
         self.changed.notify_all();
+    }
+
+    /// How long a clock runs slowly after a server has told of headway. It spans the wait for the next
+    /// acknowledgement, and that for the next announcement.
+    fn headway(&self) -> Duration {
+        3 * self.ping_interval()
+    }
+
+    /// Slows the clocks down, since a transfer has moved. A committee's timers are safe only if they run
+    /// alike at all members, so it takes a server, which tells everyone at once. Peers have none.
+    fn note_headway(&self, run: &mut Run) {
+        let (now, interval) = (Instant::now(), self.ping_interval());
+        if self.role == Role::Client {
+            // On a slow link the server's word comes late, behind the very bytes that it is about.
+            run.clock.slow_down(now, self.headway() - interval);
+        } else if self.role.is_server() && run.announced.is_none_or(|last| now - last >= interval) {
+            run.announced = Some(now);
+            run.clock.slow_down(now, self.headway());
+            run.streams.iter_mut().for_each(|stream| stream.owes_headway = true);
+            self.ring();
+        }
     }
 
     fn tell_of_room(&self, run: &Run) {
@@ -217,6 +245,7 @@ impl Board {
     ) -> Result<(), Reason> {
         let mut state = self.lock();
         let Some(run) = state.run.as_mut().filter(|run| run.attempt == attempt) else { return Ok(()) };
+        self.note_headway(run);
         let (stream, limits) =
             (&mut run.streams[peer], run.limits.expect("chunks are admitted after the start"));
         (stream.heard, stream.received) = (Some(Instant::now()), stream.received + part as u64);
@@ -296,6 +325,9 @@ impl Board {
         if is_open {
             if stream.acknowledged.replace(stream.received) != Some(stream.received) {
                 Frame::Ack { to, received: stream.received }.append_to(&mut due.frames);
+            }
+            if std::mem::take(&mut stream.owes_headway) {
+                Frame::Headway.append_to(&mut due.frames);
             }
             due.chunk = stream.outbox.next();
         }

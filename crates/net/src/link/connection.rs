@@ -19,6 +19,10 @@ pub type Connection = tokio_rustls::TlsStream<BufReader<TcpStream>>;
 /// Chunks up to this length are copied, so that several can share a write.
 const SMALL: usize = 1 << 14;
 
+/// A chunk is read in pieces of this length. Each shows headway, and is all that a connection holds on its way
+/// to the spool.
+const PIECE: usize = 1 << 15;
+
 /// Finding how a peer's terms differ takes work under the board's lock, so it may ask for that only this often.
 const REBUKE: Duration = Duration::from_millis(100);
 
@@ -26,6 +30,11 @@ impl Board {
     /// A connection on which nothing comes for this long is dead. It leaves time to dial again within a round.
     pub fn idle_limit(&self) -> Duration {
         (self.federation.least_timeouts().round / 2).clamp(Duration::from_secs(1), Duration::from_secs(30))
+    }
+
+    /// A site says something at least this often, and with it acknowledges what has come.
+    pub fn ping_interval(&self) -> Duration {
+        self.idle_limit() / 4
     }
 }
 
@@ -113,9 +122,9 @@ async fn read_chunk(
         return Err(Reason::Malformed);
     }
     while left > 0 {
-        let (buffer, room) = assembly.buffer(&mut scratch);
+        let buffer = assembly.buffer(&mut scratch);
         let before = buffer.len();
-        let read = read_more(input, buffer, left.min(room)).await;
+        let read = read_more(input, buffer, left.min(PIECE)).await;
         // Part of a chunk counts too, so that even very short connections make progress.
         let came = buffer.len() - before;
         board.arrived(peer, attempt, came, assembly.accept(came, &scratch).map_err(spool_failed)?)?;
@@ -147,7 +156,7 @@ async fn write(board: &Board, peer: usize, mut output: impl AsyncWrite + Unpin) 
                 return Ok(output.shutdown().await?);
             }
             // Counted from the last write, so that a wake-up with nothing to say cannot put it off.
-            let ping_at = last_write + board.idle_limit() / 4;
+            let ping_at = last_write + board.ping_interval();
             _ = timeout_at(ping_at, board.bells[peer].work.notified()).await;
             if Instant::now() >= ping_at {
                 Frame::Ping.append_to(&mut pending);

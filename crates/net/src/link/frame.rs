@@ -16,7 +16,7 @@ pub const CHUNK: usize = 1 << 18;
 /// The longest frame. The names and shapes of 100,000 tensors fit.
 pub const MAX_FRAME: usize = 1 << 24;
 
-/// The most missing parties that a relay's farewell names, beside its receiver.
+/// The most missing parties that a server's farewell names, beside its receiver.
 pub const MOST_NAMED: usize = 4096;
 
 /// Tells one attempt of a site at an aggregation from any other.
@@ -35,6 +35,8 @@ pub enum Frame {
     Leave { to: Attempt, farewell: Farewell },
     /// A sign of life.
     Ping,
+    /// A server tells that messages flow on one of its links, so that all members' clocks slow down together.
+    Headway,
 }
 
 /// A site's part in an aggregation. A server has no terms until it has started.
@@ -52,7 +54,7 @@ pub struct Farewell {
     pub finished: bool,
     /// Why a server gave up.
     pub complaint: Option<String>,
-    /// What a relay knows of the missing parties, and what any server holds against the receiver.
+    /// What a server knows of the missing parties, and what it holds against the receiver.
     #[serde(deserialize_with = "few")]
     pub missing: Vec<(usize, Reason)>,
 }

@@ -1,17 +1,16 @@
 //! Links without sockets, for the fuzz targets and the test vectors.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use hushsum::sum::{self, Absence, Round};
-use hushsum::{DType, Envelope, Layout, Machine, Session, Time, Update};
+use hushsum::sum::{Absence, Round};
+use hushsum::{DType, Layout, Session};
 use tokio::io::AsyncWriteExt;
 
 use super::board::Board;
 use super::frame::{self, Attempt, Frame, Presence};
 use super::{Attendance, END_OF_TURN, Limits, Message, Network, Role, connection};
-use crate::download::{self, Downloading, Missing};
 use crate::federation::Section;
+use crate::report::Missing;
 use crate::terms::Terms;
 use crate::{Difference, Federation, Reason, ending};
 
@@ -75,6 +74,7 @@ impl Ends {
             }
         }
         Frame::Ping.append_to(&mut said);
+        Frame::Headway.append_to(&mut said);
         Frame::Status(None).append_to(&mut said);
         board.disconnected(peer, Reason::Left);
         said
@@ -153,19 +153,4 @@ fn reasons() -> Missing {
     let told = [Unreachable("why".into()), OtherAggregation("other".into())];
     let differs = sections.into_iter().chain(differences).map(Differs);
     plain.into_iter().chain(told).chain(differs).chain(absences.map(Dropped)).map(|why| (3, why)).collect()
-}
-
-/// The messages in which the server of a sum hands out a result that lacks party 0.
-pub fn result_messages(parties: usize, value: &Update) -> Vec<Vec<u8>> {
-    let bytes = |message| Arc::<Message>::into_inner(message)?.into_bytes().ok();
-    download::messages(parties, &vec![(0, Reason::Absent)], value).into_iter().filter_map(bytes).collect()
-}
-
-/// The result that a client reads from such messages, if they are in order.
-pub fn download(client: sum::Client, job: Arc<sum::Job>, messages: &[&[u8]]) -> Option<Update> {
-    let peer = download::route(job.plan().parties());
-    let mut client = Downloading::new(client, job);
-    client
-        .receive(Time::ZERO, messages.iter().map(|&bytes| Envelope { peer, bytes: bytes.into() }).collect());
-    Some(client.outcome()?.ok()?.ok()?.0)
 }

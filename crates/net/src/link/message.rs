@@ -12,11 +12,10 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::{Error, FileFault, disk};
+
 /// The bytes of waiting messages that a server keeps in memory, whatever the number of parties.
 const BUDGET: usize = 64 << 20;
-
-/// What each connection holds on its way to the spool.
-const SCRATCH: usize = 1 << 15;
 
 /// What keeping a message costs beside its bytes.
 const OVERHEAD: usize = 128;
@@ -142,6 +141,19 @@ impl Spool {
         Arc::new(Self { folder, budget: Semaphore::new(BUDGET).into() })
     }
 
+    /// Checks that `total` bytes can wait at once, at most `each` of them from one sender.
+    pub fn check_room(&self, total: u128, each: u128) -> Result<(), Error> {
+        let check = || {
+            let probe = tempfile::tempfile_in(&self.folder)?;
+            match total.saturating_sub(BUDGET as u128) {
+                0 => Ok(()),
+                // Slots are rounded up, which lengthens a file but takes no space.
+                spooled => disk::check_room(&probe, spooled, 2 * each),
+            }
+        };
+        check().map_err(|error| FileFault::NoSpool(error).at(&self.folder))
+    }
+
     fn lease(&self, len: usize) -> Option<OwnedSemaphorePermit> {
         self.budget.clone().try_acquire_many_owned(len.try_into().ok()?).ok()
     }
@@ -189,15 +201,15 @@ impl Assembly {
         Ok(Body::Spooled(Slot::new(file, len)))
     }
 
-    /// Where the next bytes go, and how many may: the message's own buffer, or else `scratch`. Whatever a
-    /// replaced connection left there is dropped.
-    pub fn buffer<'a>(&'a mut self, scratch: &'a mut Vec<u8>) -> (&'a mut Vec<u8>, usize) {
-        let (buffer, keep, room) = match &mut self.partial {
-            Some((Message { body: Body::Owned { bytes, .. }, .. }, filled)) => (bytes, *filled, usize::MAX),
-            _ => (scratch, 0, SCRATCH),
+    /// Where the next bytes go: the message's own buffer, or else `scratch`. Whatever a replaced connection
+    /// left there is dropped.
+    pub fn buffer<'a>(&'a mut self, scratch: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
+        let (buffer, keep) = match &mut self.partial {
+            Some((Message { body: Body::Owned { bytes, .. }, .. }, filled)) => (bytes, *filled),
+            _ => (scratch, 0),
         };
         buffer.truncate(keep);
-        (buffer, room)
+        buffer
     }
 
     /// Accepts the `part` new bytes in the buffer, and returns the message if it is now whole.

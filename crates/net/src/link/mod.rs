@@ -8,6 +8,7 @@
 
 mod attendance;
 mod board;
+mod clock;
 mod connection;
 mod doors;
 mod frame;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::clock::Clock;
 use super::frame::{Attempt, Farewell, Presence};
 use super::message::{Assembly, Message, Spool};
 use super::outbox::Outbox;
@@ -87,6 +88,9 @@ pub struct Run {
     /// Whether this site has nothing more to queue.
     pub leaving: bool,
     pub bytes: Transferred,
+    pub clock: Clock,
+    /// When a server last told its clients of headway.
+    pub announced: Option<Instant>,
 }
 
 /// What passes between this site and one peer in one aggregation.
@@ -112,6 +116,10 @@ pub struct Stream {
     pub outbox: Outbox,
     pub assembly: Arc<tokio::sync::Mutex<Assembly>>,
     pub received: u64,
+    /// The most bytes that the peer has acknowledged.
+    pub delivered: u64,
+    /// Whether the peer has yet to be told of headway.
+    pub owes_headway: bool,
     /// The messages of a turn that has not ended, and their cost.
     pub turn: (Vec<Message>, usize),
     /// The cost of its messages in the inbox.

@@ -147,8 +147,8 @@ fn no_timer_fires_ahead_of_messages_that_have_arrived() {
             std::thread::sleep(POLL);
         }
     };
-    let machine = Slow { dawdle: Some(&dawdle), heard: 0, is_due: false };
-    assert_eq!(Driver::new(&client, machine, Duration::from_secs(30), &mut |_| true).run().unwrap(), 25);
+    let mut machine = Slow { dawdle: Some(&dawdle), heard: 0, is_due: false };
+    assert_eq!(Driver::new(&client, &mut machine, Duration::from_secs(30), &mut |_| true).run().unwrap(), 25);
 }
 
 /// A listener whose queue is full drops calls, as a firewall does.

@@ -1,6 +1,7 @@
 //! The secure sum, from its results down to single messages.
 
 mod attacks;
+mod certified;
 #[path = "../common/mod.rs"]
 mod common;
 mod desk;

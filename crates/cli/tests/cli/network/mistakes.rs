@@ -140,3 +140,23 @@ fn a_tie_blames_neither_side() {
         assert_eq!(process.fails(3, &words)["left_out"], serde_json::json!([]));
     }
 }
+
+#[test]
+fn a_member_whose_names_have_a_prefix_sees_them_beside_those_expected() {
+    // The prefixes of so many names are longer than a short list of tensors may grow.
+    let model = |prefix: &str| {
+        let tensor = |at| (format!("{prefix}layers.{at}.weight"), vec![0u8].into());
+        hushsum::Update::new((0..30_000).map(tensor)).unwrap()
+    };
+    side_by_side([SUM, PEERS], |shape| {
+        let sites = Sites::new(&format!("{shape} --bits 1 --range 1"), 5, 1);
+        let join = |party| {
+            sites
+                .lab
+                .save(&format!("p{party}.safetensors"), &model(if party == 4 { "_orig_mod." } else { "" }));
+            sites.join_with(party, |args| args.replacen(".npz", ".safetensors", 1))
+        };
+        let _others: Vec<_> = (0..4).map(join).chain(sites.serve("")).collect();
+        join(4).fails(2, &["\"_orig_mod.layers.0.weight\"", "\"layers.0.weight\""]);
+    });
+}

@@ -10,6 +10,9 @@ mod operators;
 mod setup;
 mod shapes;
 mod sites;
+mod slow;
+#[cfg(target_os = "linux")]
+mod storage;
 mod wire;
 
 /// `init`'s arguments for each shape.

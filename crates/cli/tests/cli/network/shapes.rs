@@ -73,20 +73,6 @@ fn uploads_beyond_the_servers_budget_pass_through_its_spool() {
     (0..2).for_each(|party| sites.lab.save(&format!("p{party}.npz"), &update(2.0 * party as f64, dim)));
     sites.join(0..2).into_iter().chain(sites.serve("")).for_each(|process| _ = process.succeeds());
     assert!(sites.lab.load("o1.npz") == update(1.0, dim));
-
-    // A limit on the size of files stands in for a full disk.
-    let again = |args: String| {
-        args.replace("--id one", "--id two").replace("--output o", "--allow-repeat --output x")
-    };
-    let limited = sites.lab.command_after(
-        "trap '' XFSZ; ulimit -f 64",
-        &again(sites.serve_args()).replace("server.npz", "xs.npz"),
-    );
-    let server = sites.spawn("xs", limited);
-    let party = |party| sites.spawn(&format!("x{party}"), sites.lab.command(&again(sites.join_args(party))));
-    for process in [party(0), party(1), server] {
-        process.fails(3, &["cannot keep waiting messages"]);
-    }
 }
 
 #[test]

@@ -1,10 +1,11 @@
-//! A proxy before every listening site, which counts the bytes, and can hold or cut connections.
+//! Proxies before listening sites, which count the bytes, and can hold, cut or slow connections.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread::spawn;
+use std::thread::{sleep, spawn};
+use std::time::{Duration, Instant};
 
 use super::sites::{FILE, Sites, until};
 
@@ -77,4 +78,36 @@ impl Wire {
         self.hold_at.store(u64::MAX, Relaxed);
         done
     }
+}
+
+/// The federation file of those who reach the server through [`throttle`].
+pub const SLOW_FILE: &str = "f/slow.toml";
+
+/// Offers a way to the server on which each connection carries so many bytes a second, up and down.
+pub fn throttle(sites: &Sites, [up, down]: [f64; 2]) {
+    let target = sites.federation().server().unwrap().address.clone().unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    sites.edit(SLOW_FILE, &target, &listener.local_addr().unwrap().to_string());
+    let carry = |mut from: TcpStream, mut to: TcpStream, rate: f64| {
+        spawn(move || {
+            let (mut buffer, mut free_at) = ([0; 1 << 14], Instant::now());
+            while let Ok(len @ 1..) = from.read(&mut buffer) {
+                // It may make up for a short delay, which a busy machine causes.
+                free_at = free_at.max(Instant::now() - Duration::from_millis(100));
+                free_at += Duration::from_secs_f64(len as f64 / rate);
+                sleep(free_at - Instant::now());
+                if to.write_all(&buffer[..len]).is_err() {
+                    break;
+                }
+            }
+            _ = to.shutdown(Shutdown::Write);
+        })
+    };
+    spawn(move || {
+        for caller in listener.incoming().flatten() {
+            let Ok(callee) = TcpStream::connect(&target) else { continue };
+            carry(caller.try_clone().unwrap(), callee.try_clone().unwrap(), up);
+            carry(callee, caller, down);
+        }
+    });
 }

@@ -1,5 +1,6 @@
 //! A client of the sum.
 
+mod recipient;
 mod rounds;
 mod saved;
 
@@ -9,6 +10,7 @@ use hushsum_math::Wiped;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+pub use self::recipient::{Certified, Recipient};
 use super::job::Incoming;
 use super::keys::{Channel, Keys};
 use super::message::{Members, ToClient};
@@ -27,7 +29,7 @@ pub struct Site {
     pub ledger: Arc<dyn Ledger>,
 }
 
-/// One client in one sum. It ends once it has done its part; the result is the server's to hand out.
+/// One client in one sum. It ends once it has done its part; a [`Recipient`] stays for the result.
 pub struct Client {
     job: Arc<Job>,
     site: Site,
@@ -74,7 +76,8 @@ enum Stage {
     Uploading(Uploading),
     Uploaded(Holding),
     Witnessed(Release),
-    Done,
+    /// It has done its part in a sum over these survivors.
+    Done(Members),
     #[default]
     Ended,
 }
@@ -149,18 +152,22 @@ impl Client {
             Stage::Shared(_) => Some(Round::Shares),
             Stage::Uploading(_) | Stage::Uploaded(_) => Some(Round::Upload),
             Stage::Witnessed(_) => Some(Round::Consistency),
-            Stage::Done | Stage::Ended => None,
+            Stage::Done(_) | Stage::Ended => None,
         }
     }
 
-    fn handle(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        let message = match self.job.read(bytes) {
-            Incoming::Message(message) => message,
-            Incoming::Stray => return Ok(()),
-            Incoming::OtherVersion => return Err(Refusal::OtherVersion.into()),
-            Incoming::OtherSettings => return Err(Refusal::OtherSettings.into()),
-            Incoming::Malformed => return Err(Refusal::Malformed.into()),
-        };
+    /// Decodes a message of the server, unless it belongs to another aggregation.
+    fn read<'a>(&self, bytes: &'a [u8]) -> Result<Option<ToClient<'a>>, Error> {
+        match self.job.read(bytes) {
+            Incoming::Message(message) => Ok(Some(message)),
+            Incoming::Stray => Ok(None),
+            Incoming::OtherVersion => Err(Refusal::OtherVersion.into()),
+            Incoming::OtherSettings => Err(Refusal::OtherSettings.into()),
+            Incoming::Malformed => Err(Refusal::Malformed.into()),
+        }
+    }
+
+    fn handle(&mut self, message: ToClient) -> Result<(), Error> {
         self.state.stage = match (std::mem::take(&mut self.state.stage), message) {
             (Stage::Announced(stage), ToClient::Keys { keys, signatures }) => {
                 self.share(stage, keys, signatures)?
@@ -181,6 +188,17 @@ impl Client {
         Ok(())
     }
 
+    /// Gives up on a silent server, or starts the timer if the round is no longer the one from `before`.
+    fn check_time(&mut self, before: Option<Round>, now: Time) {
+        let Some(round) = self.round() else { return };
+        match self.state.deadline.filter(|_| before == Some(round)) {
+            Some(deadline) if now >= deadline => self.fail(Failure::ServerSilent { round }.into()),
+            Some(_) => {}
+            // The server may wait once for another client, and its answer may take as long again.
+            None => self.state.deadline = Some(now.saturating_add(self.job.wait(round).saturating_mul(2))),
+        }
+    }
+
     fn fail(&mut self, error: Error) {
         (self.state.stage, self.update, self.failure) = (Stage::Ended, None, Some(error));
         self.state.outbox.clear();
@@ -194,18 +212,14 @@ impl Machine for Client {
         let (before, server) = (self.round(), self.job.server());
         for envelope in inbox.iter().filter(|envelope| envelope.peer == server) {
             if self.round().is_some()
-                && let Err(error) = self.handle(&envelope.bytes)
+                && let Err(error) = self
+                    .read(&envelope.bytes)
+                    .and_then(|read| read.map_or(Ok(()), |message| self.handle(message)))
             {
                 self.fail(error);
             }
         }
-        let Some(round) = self.round() else { return };
-        match self.state.deadline.filter(|_| before == Some(round)) {
-            Some(deadline) if now >= deadline => self.fail(Failure::ServerSilent { round }.into()),
-            Some(_) => {}
-            // The server may wait once for another client, and its answer may take as long again.
-            None => self.state.deadline = Some(now.saturating_add(self.job.wait(round).saturating_mul(2))),
-        }
+        self.check_time(before, now);
     }
 
     fn send(&mut self) -> Vec<Envelope> {
@@ -225,7 +239,7 @@ impl Machine for Client {
     }
 
     fn outcome(&mut self) -> Option<Result<(), Error>> {
-        if matches!(self.state.stage, Stage::Done) && self.state.outbox.is_empty() {
+        if matches!(self.state.stage, Stage::Done(_)) && self.state.outbox.is_empty() {
             self.state.stage = Stage::Ended;
             return Some(Ok(()));
         }

@@ -179,18 +179,9 @@ impl Client {
         Ok(Stage::Witnessed(release))
     }
 
-    /// Any two quorums share an honest witness, so all clients that pass this saw the same lists.
+    /// All clients that pass this saw the same lists.
     pub(super) fn check_quorum(&mut self, stage: Release, signatures: &[u8]) -> Result<Stage, Error> {
-        let job = &*self.job;
-        let signatures = slots::decode(signatures, job.plan.witnesses).ok_or(Refusal::Malformed)?;
-        let offered =
-            job.witnesses().iter().zip(signatures).filter_map(|(&by, halves)| Some((by, Signature(halves?))));
-        let offered: Vec<(usize, Signature)> = offered.take(job.plan.quorum).collect();
-        let valid = |(witness, signature): &(usize, Signature)| {
-            stage.survivors.contains(*witness)
-                && job.signed(*witness, Statement::Lists(&stage.lists), signature)
-        };
-        if offered.len() < job.plan.quorum || !offered.par_iter().all(valid) {
+        if !self.job.has_quorum(signatures, &stage.survivors, Statement::Lists(&stage.lists))? {
             return Err(Refusal::NoQuorum.into());
         }
         self.release(stage)
@@ -199,7 +190,7 @@ impl Client {
     fn release(&mut self, stage: Release) -> Result<Stage, Error> {
         self.claim(Round::Unmask)?;
         self.state.outbox.push(stage.message);
-        Ok(Stage::Done)
+        Ok(Stage::Done(stage.survivors))
     }
 
     /// Reads a list that holds this client and is safe to sum over.
@@ -215,11 +206,11 @@ impl Client {
         slots::decode(bytes, self.job.plan.neighbours).ok_or(Refusal::Malformed)
     }
 
-    fn claim(&self, round: Round) -> Result<(), InputError> {
+    pub(super) fn claim(&self, round: Round) -> Result<(), InputError> {
         Ok(self.site.ledger.claim_round(&self.job.session.id, round as u8)?)
     }
 
-    fn say(&mut self, message: &ToServer) {
+    pub(super) fn say(&mut self, message: &ToServer) {
         self.state.outbox.push(self.job.envelope(self.job.server(), message).bytes.into());
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hushsum_math::Wiped;
 use subtle::ConstantTimeEq;
 
-use super::{Client, Site, Stage};
+use super::{Client, Site, Stage, State};
 use crate::sum::Job;
 use crate::{InputError, Update, saved};
 
@@ -32,6 +32,15 @@ impl Client {
     ) -> Result<Self, InputError> {
         let party = job.session.roster.position(&site.identity.public())?;
         let state = saved::restore(&job.digest, party, saved)?;
+        Self::resume(job, site, update, state)
+    }
+
+    pub(super) fn resume(
+        job: Arc<Job>,
+        site: Site,
+        update: Option<Update>,
+        state: State,
+    ) -> Result<Self, InputError> {
         let mut client = Self { job, site, update: None, state, failure: None };
         if client.needs_update() {
             let same = |update: &Update| {

@@ -1,5 +1,6 @@
 //! The server of the sum: who it waits for, and when a round closes.
 
+mod certifier;
 mod relay;
 mod unmask;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::certifier::Certifier;
 use super::job::Incoming;
 use super::keys::{self, Keys, Sealed, Tag};
 use super::message::{Members, ToClient, ToServer};
@@ -104,6 +106,12 @@ impl Server {
         self.state.round
     }
 
+    /// The clients that have left so far, and why.
+    pub fn absent(&self) -> Vec<(usize, Absence)> {
+        let clients = self.state.clients.iter().enumerate();
+        clients.filter_map(|(party, client)| Some((party, client.absence?))).collect()
+    }
+
     /// For a transport that hands over all that a client says in a round at once: call it after those
     /// messages, and then [`receive`](Machine::receive) again. A client whose upload is not whole by then is
     /// dismissed, so that its segments do not stay in memory.
@@ -172,6 +180,7 @@ impl Server {
                 self.outcome = Some(Ok(self.unmask()?));
                 return Ok(None);
             }
+            Round::Result => unreachable!("the result round is the certifier's"),
         }))
     }
 
@@ -189,7 +198,9 @@ impl Server {
         // News of the last round is stale, but not a dismissal.
         state.to_tell.retain(|&party| state.clients[party].absence.is_some());
         if matches!(self.outcome, Some(Ok(_))) {
-            return;
+            // A client that was late only with its last shares can still take the result.
+            let late = Some(Absence::Silent(Round::Unmask));
+            return state.to_tell.retain(|&party| state.clients[party].absence != late);
         }
         for (party, client) in
             state.clients.iter_mut().enumerate().filter(|(_, client)| client.absence.is_none())

@@ -65,6 +65,7 @@ impl Server {
                 client.released = slots::decode(shares, job.plan.neighbours).ok_or(Absence::Malformed)?;
                 client.self_seed = Some(bytemuck::cast(seed));
             }
+            ToServer::Signed(_) => unreachable!("the result round is the certifier's"),
         }
         Ok(Accepted::Answer)
     }
@@ -102,17 +103,11 @@ impl Server {
         });
     }
 
-    /// The signatures of the first witnesses that make a quorum.
+    /// The signatures of a quorum on the lists.
     pub(super) fn quorum(&self) -> Result<Vec<u8>, Failure> {
         let signatures = self.job.witnesses().iter().map(|&witness| self.state.clients[witness].signature);
-        let (signed, needed) = (signatures.clone().flatten().count(), self.job.plan.quorum);
-        if signed < needed {
-            return Err(Failure::TooFewWitnesses { signed, needed });
-        }
-        Ok(slots::encode(signatures.scan(0, |taken, signature| {
-            *taken += usize::from(signature.is_some());
-            Some(signature.filter(|_| *taken <= needed).map(|signature| signature.0))
-        })))
+        let needed = self.job.plan.quorum;
+        self.job.quorum(signatures).map_err(|signed| Failure::TooFewWitnesses { signed, needed })
     }
 
     /// The message that opens `round` for a client, by closing the round before.
@@ -120,6 +115,7 @@ impl Server {
         let (job, state) = (&self.job, &self.state);
         match round {
             Round::Keys => unreachable!("the clients speak first"),
+            Round::Result => unreachable!("the result round is the certifier's"),
             Round::Shares => {
                 let keys = &self.gather(party, |other, _| Some(other.keys?.0));
                 let signatures = &self.gather(party, |other, _| Some(other.keys?.1?.0));

@@ -41,9 +41,7 @@ impl Server {
         let included: Vec<usize> = state.survivors.iter().collect();
         let weight = vector::settle(&job.plan.vector, &mut sums, included.len()).ok_or(Failure::Spoiled)?;
         let value = vector::decode(&job.plan, job.session.base.as_ref(), &sums, weight)?;
-        let absent =
-            state.clients.iter().enumerate().filter_map(|(party, client)| Some((party, client.absence?)));
-        Ok(Aggregate { value, weight, included, absent: absent.collect() })
+        Ok(Aggregate { value, weight, included, absent: self.absent() })
     }
 
     /// The seed of a survivor's self mask, or of a dropout's mask key.

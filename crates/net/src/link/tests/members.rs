@@ -12,6 +12,7 @@ use tokio::runtime::Runtime;
 use tokio::time::{sleep, timeout};
 
 use super::impostor::{ID, Sites, aggregate, frames, patient};
+use crate::driver::Driver;
 use crate::link::frame::{Frame, Presence};
 use crate::link::{Attendance, END_OF_TURN, Limits, Message, Network, POLL, Peer, Role};
 use crate::terms::Terms;
@@ -101,5 +102,33 @@ fn a_turn_that_ends_in_mid_upload_dismisses_its_client_at_once() {
         }
         let report = served.join().unwrap().unwrap().report;
         assert_eq!((report.counted, &report.left_out[0].reason), (3, &Reason::Dropped(Absence::Malformed)));
+    });
+}
+
+#[test]
+fn a_server_keeps_its_sum_if_too_few_members_sign_it() {
+    let sites =
+        Sites::new(Draft { timeout: Some(Duration::from_secs(6)), ..Draft::new(Rule::Sum) }, 2, |text| text);
+    let (update, key) = (Update::from(vec![1u8; 3]), sites.key("party-1"));
+    let Ok((session, Plan::Sum(plan))) = sites.federation.session(ID, update.layout(), None) else {
+        panic!()
+    };
+    let (mut server, mut party) = (sites.server().unwrap(), sites.party(0));
+    let network = Network::open(sites.federation.clone(), &key, 1, Role::Client).unwrap();
+    let attendance = Attendance::new(&network, ID, Terms::of(&session).ok(), |peer| peer == 2, None);
+    attendance.start(Limits::lockstep(plan.max_message_len()));
+    let site = sum::Site { identity: key.identity(), ledger: Arc::new(MemoryLedger::default()) };
+    let job = sum::Job::new(plan, session).unwrap();
+    let mut client = sum::Client::new(job, site, update.clone(), 1, Rng::system()).unwrap();
+    scope(|scope| {
+        let served = scope.spawn(|| server.aggregate(Request::new(ID), &mut patient()));
+        let member = scope.spawn(|| aggregate(&mut party, update));
+        // A plain client leaves as soon as it has done its part.
+        Driver::new(&attendance, &mut client, LONG, &mut patient()).run().unwrap();
+        attendance.leave(false, LONG, &[], &mut || true);
+        let error = member.join().unwrap().unwrap_err().to_string();
+        assert!(error.contains("only 1 witnesses signed the result"), "{error}");
+        let served = served.join().unwrap().unwrap();
+        assert_eq!((served.value, served.report.signed), (Some(vec![2u8; 3].into()), Some(false)));
     });
 }

@@ -5,18 +5,21 @@ use std::thread::scope;
 use std::time::Duration;
 
 use hushsum::committee::Failure::Left;
-use hushsum::{AggregationError, Rule, wire};
+use hushsum::sum::{self, message::ToClient};
+use hushsum::{AggregationError, Plan, Rule, Update};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use super::impostor::{Sites, aggregate, frames, patient};
+use super::impostor::{ID, Sites, aggregate, frames, patient};
 use super::{pair, start, until};
-use crate::link::doors;
+use crate::driver::Driver;
 use crate::link::frame::{Farewell, Frame, Presence, read_more};
 use crate::link::tls::Tls;
-use crate::{Contribution, Draft, Error, Failure, FileLedger, Party, Reason, download, ending};
+use crate::link::{Attendance, Limits, Message, Network, Role, doors};
+use crate::terms::Terms;
+use crate::{Contribution, Draft, Error, Failure, FileLedger, Party, Reason, ending};
 
 const PARTIES: usize = 4;
 const EXCUSE: &str = "run again with --allow-repeat";
@@ -77,11 +80,58 @@ fn a_server_cannot_talk_over_a_members_refusal() {
 }
 
 #[test]
-fn a_summary_beyond_any_honest_one_is_a_malformed_result() {
-    let summary = |len| wire::encode(&vec![(1usize, Reason::Unreachable("x".repeat(len)))]);
-    let error = |len| confront(&sum(), &[(download::route(PARTIES), summary(len))]).1;
-    assert!(error(4000).ends_with(&format!("the server gave up, and says: {EXCUSE}")));
-    assert!(error(4096 * PARTIES).ends_with("the server sent a malformed result"));
+fn a_member_takes_no_result_before_it_has_uploaded() {
+    let (sites, value) = (sum(), Update::from(vec![0u8; 20_000]));
+    let Ok((session, Plan::Sum(plan))) = sites.federation.session(ID, value.layout(), None) else { panic!() };
+    let job = sum::Job::new(plan, session).unwrap();
+    let certificate = ToClient::Certificate { list: &[0b1111], digest: value.digest(), signatures: &[] };
+    let values = ToClient::Values { tensor: 0, start: 0, bytes: value.tensors()[0].bytes() };
+    let (_, error) =
+        confront(&sites, &[certificate, values].map(|message| (PARTIES, job.envelope(0, &message).bytes)));
+    assert!(error.ends_with("the server offered a result before this client had done its part"), "{error}");
+}
+
+/// The server wants party 0 to train from the true mean, and all others from a model that learns nothing.
+#[test]
+fn members_never_end_with_different_results() {
+    let (sites, update) = (sum(), |value: u8| Update::from(vec![value; 3]));
+    let Ok((session, Plan::Sum(plan))) = sites.federation.session(ID, update(0).layout(), None) else {
+        panic!()
+    };
+    let network =
+        Network::open(sites.federation.clone(), &sites.key("server"), PARTIES, Role::Collector).unwrap();
+    let attendance = Attendance::new(&network, ID, Terms::of(&session).ok(), |_| true, None);
+    let (round, job) = (session.timeouts.round, sum::Job::new(plan, session).unwrap());
+    attendance.start(Limits::lockstep(job.plan().max_message_len()));
+    let outcomes = scope(|scope| {
+        let members = [0, 1, 2, 3]
+            .map(|me| sites.party(me))
+            .map(|mut party| scope.spawn(move || aggregate(&mut party, update(9))));
+        let mean = Driver::new(&attendance, &mut sum::Server::new(job.clone()), round, &mut patient())
+            .in_turns(sum::Server::end_turn)
+            .run()
+            .unwrap();
+        let forgery = sum::Aggregate { value: update(0), ..mean.clone() };
+        let certificate =
+            Driver::new(&attendance, &mut sum::Certifier::new(job.clone(), &forgery), round, &mut patient())
+                .run()
+                .unwrap();
+        for (party, value) in
+            [&mean, &forgery, &forgery, &forgery].map(|sum| &sum.value).into_iter().enumerate()
+        {
+            attendance
+                .send(certificate.messages(&job, value).map(|bytes| (party, Message::new(PARTIES, bytes))));
+        }
+        attendance.explain(&[(2, Reason::Absent)]);
+        attendance.leave(true, round, &[], &mut || true);
+        members.map(|member| member.join().unwrap())
+    });
+    let [victim, others @ ..] = outcomes;
+    assert!(victim.unwrap_err().to_string().ends_with("not the one that the witnesses signed"));
+    for outcome in others.map(Result::unwrap) {
+        assert_eq!((outcome.value, outcome.report.included), (update(0), vec![0, 1, 2, 3]));
+        assert_eq!(outcome.report.left_out, []);
+    }
 }
 
 #[test]

@@ -1,0 +1,72 @@
+//! The result round of a sum, as one client sees it.
+
+use std::sync::LazyLock;
+
+use hushsum::sum::{Certifier, Recipient, Server};
+use hushsum::{Envelope, Machine, Time, Update};
+
+use crate::stage;
+
+const PARTY: usize = 1;
+
+/// The result round of the stage `mean`.
+pub static DELIVERY: LazyLock<Delivery> = LazyLock::new(Delivery::play);
+
+/// A client that has done its part, and what it is told from then on.
+pub struct Delivery {
+    saved: Vec<u8>,
+    /// The request to sign, the certificate and the values.
+    pub messages: Vec<Vec<u8>>,
+}
+
+impl Delivery {
+    fn play() -> Self {
+        let (stage, job) = (stage("mean"), stage("mean").sum());
+        let mut clients: Vec<_> =
+            (0..stage.parties()).map(|party| Recipient::new(stage.client(party))).collect();
+        let mut server = Server::new(job.clone());
+        let aggregate = std::iter::repeat_with(|| {
+            exchange(&mut server, &mut clients);
+            server.outcome()
+        });
+        let aggregate = aggregate.flatten().next().unwrap().unwrap();
+        let saved = clients[PARTY].save().to_vec();
+
+        let mut certifier = Certifier::new(job.clone(), &aggregate);
+        let request = exchange(&mut certifier, &mut clients).remove(PARTY).bytes;
+        exchange(&mut certifier, &mut clients);
+        let certificate = certifier.outcome().unwrap().unwrap();
+        Self {
+            saved,
+            messages: [request].into_iter().chain(certificate.messages(&job, &aggregate.value)).collect(),
+        }
+    }
+
+    /// The result that the client takes from these messages, if any.
+    pub fn download(&self, messages: &[&[u8]]) -> Option<Update> {
+        let (stage, peer) = (stage("mean"), stage("mean").parties());
+        let mut client = Recipient::restore(stage.sum(), stage.site(PARTY), None, &self.saved).unwrap();
+        client.receive(
+            Time::ZERO,
+            messages.iter().map(|&bytes| Envelope { peer, bytes: bytes.into() }).collect(),
+        );
+        drain(&mut client);
+        Some(client.outcome()?.ok()?.value)
+    }
+}
+
+/// Delivers what the clients have to say, and then the server's answers, which it returns.
+fn exchange(server: &mut impl Machine, clients: &mut [Recipient]) -> Vec<Envelope> {
+    for (peer, client) in clients.iter_mut().enumerate() {
+        server.receive(Time::ZERO, drain(client).into_iter().map(|sent| Envelope { peer, ..sent }).collect());
+    }
+    let (answers, peer) = (drain(server), clients.len());
+    for answer in &answers {
+        clients[answer.peer].receive(Time::ZERO, vec![Envelope { peer, bytes: answer.bytes.clone() }]);
+    }
+    answers
+}
+
+fn drain(machine: &mut impl Machine) -> Vec<Envelope> {
+    std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty()).flatten().collect()
+}
