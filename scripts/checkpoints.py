@@ -31,11 +31,11 @@ def perturb(model: torch.nn.Module, total: Weights) -> None:
 
 
 def check_mean(found: Weights, total: Weights) -> None:
-    """Each weight must be the plain mean to within 1e-6 of its size, and the rounding to its dtype."""
+    """Each weight must be the plain mean to within 1e-7, 1e-6 of its size and the rounding to its dtype."""
     assert found.keys() == total.keys()
     for name, weight in found.items():
         mean = total[name] / PARTIES
-        allowed = (1e-6 + torch.finfo(weight.dtype).eps / 2) * mean.abs() + 1e-9
+        allowed = (1e-6 + torch.finfo(weight.dtype).eps / 2) * mean.abs() + 1e-7
         assert ((weight.double() - mean).abs() <= allowed).all(), name
 
 

@@ -206,6 +206,23 @@ fn old_weights_go_and_all_other_files_stay() {
 }
 
 #[test]
+fn an_old_index_condemns_only_its_true_shards() {
+    for (shard, left) in [("old.safetensors", "notes.txt"), ("notes.txt", "old.safetensors")] {
+        let lab = parties();
+        fs::create_dir(lab.path("out")).unwrap();
+        lab.save("out/old.safetensors", &model(0.0));
+        lab.write("out/notes.txt", "the user's");
+        lab.write(
+            &format!("out/{INDEX}"),
+            json!({"weight_map": {"a": shard, "b": shard, "c": shard}}).to_string(),
+        );
+        lab.run("simulate mean one two three -o out");
+        let stays = |name| lab.path("out").join(name).exists();
+        assert_eq!([INDEX, left, shard].map(stays), [false, true, shard == "notes.txt"]);
+    }
+}
+
+#[test]
 fn a_folder_is_left_alone_by_a_run_that_fails_or_would_spoil_it() {
     let lab = parties();
     save_folder(&lab, "old", "model.safetensors", 2, 9.0);

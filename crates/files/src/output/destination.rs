@@ -140,14 +140,18 @@ impl Destination {
         let mut old = folder::present(&self.folder, replaced);
         // Only loaders of the usual names would take a single file in place of its index.
         old.retain(|file| !own.is_empty() || is_index(file));
-        // A single new file replaces its namesake in one step, and hides the index of that name.
-        let (hidden, in_the_way) =
-            old.into_iter().partition(|file| !indexed && folder::usual_name(file) == Some(whole));
-        (self.stale, self.in_the_way) = (hidden, in_the_way);
-        let shards = listing.iter().map(fs::DirEntry::path);
-        let is_shard =
-            |file: &PathBuf| replaced.iter().any(|whole| folder::is_shard_of(whole, &folder::name_of(file)));
-        self.stale.splice(..0, shards.filter(is_shard));
+        // An old index is believed only if its shards are just what it says. Without one, their names tell.
+        for old in old.iter().filter(|old| is_index(old)).filter_map(|index| TensorFile::open(index).ok()) {
+            self.stale.extend(old.files().filter(|file| !is_index(file)).map(Path::to_owned));
+        }
+        let is_shard = |name: &str| replaced.iter().any(|whole| folder::is_shard_of(whole, name));
+        self.stale
+            .extend(listing.iter().map(fs::DirEntry::path).filter(|file| is_shard(&folder::name_of(file))));
+        for file in old {
+            // A single new file replaces its namesake in one step, and hides the index of that name.
+            let is_hidden = !indexed && folder::usual_name(&file) == Some(whole);
+            if is_hidden { &mut self.stale } else { &mut self.in_the_way }.push(file);
+        }
         self.stale.retain(|old| self.files.iter().all(|(new, _)| new != old));
         Ok(())
     }
@@ -195,7 +199,8 @@ impl Destination {
                 disputed.join(", ")
             ));
         } else if !has_config {
-            self.notes.push("the output folder gets only the weights; a folder as --base would supply config.json and the tokenizer".into());
+            let advice = "a folder as --base would supply config.json and the tokenizer";
+            self.notes.push(format!("the output folder gets only the weights; {advice}"));
         }
         Ok(())
     }
