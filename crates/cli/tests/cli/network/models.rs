@@ -35,8 +35,9 @@ fn a_site_without_room_spends_nothing() {
     let sites = Sites::new(SUM, 3, 100_000);
     let cramped = |name, args: &str| sites.spawn(name, sites.lab.command_after("ulimit -f 64", args));
     cramped("o0", &sites.join_args(0)).fails(2, &["o0.npz", "no room"]);
-    // The server learns the size of the result from the parties.
-    let (server, parties) = (cramped("server", &sites.serve_args()), sites.join(0..3));
+    // The server learns the size of the result from the first parties that are enough to start.
+    let enough = sites.federation().fewest();
+    let (server, parties) = (cramped("server", &sites.serve_args()), sites.join(0..enough));
     server.fails(2, &["server.npz", "no room"]);
     parties.into_iter().for_each(|party| _ = party.fails(3, &["cannot write the result"]));
     // The same updates can still enter the aggregation of the same id.
