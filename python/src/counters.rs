@@ -1,68 +1,96 @@
-//! Keeps a model's counters from lengthening a short search.
+//! Keeps a model's integer tensors from slowing or failing a committee rule.
 //!
-//! A search finds an integer in as many steps as its dtype has bits, so one int64 counter of a batch
-//! normalisation would take 64. Its difference from the base model is searched instead, saturated to a
-//! narrower dtype. Saturating keeps the order of the values, so a result between the ends is exact.
+//! Flower's apps send a whole state dict, with counters such as the int64 of a batch normalisation. They
+//! enter the rule as their moves from the base model, in a form that it can always take.
 
 use hushsum::{DType, InputError, Options, Rule, Tensor, Update};
 
 pub struct Counters {
     base: Update,
-    narrow: DType,
+    form: Form,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "the integer tensor {tensor:?} moved by {limit} or more in one round, which is too far for a short search; \
-     set bits to {bits}, or leave the tensor out of the model's arrays"
-)]
-pub struct Saturated {
-    tensor: String,
-    limit: i128,
-    bits: u32,
+#[derive(Clone, Copy)]
+enum Form {
+    /// A search takes a step for each bit of a dtype, so it gets each move twice in this narrower one:
+    /// saturated, and [`compressed`]. Both keep the order of the moves. The first result is exact if it
+    /// lies between the dtype's ends, and otherwise the second one is near.
+    Narrow(DType),
+    /// A range is meant for the weights, and a node whose counter outran it would drop out of every round.
+    CutTo(i128),
 }
 
 impl Counters {
-    /// `None` unless the search is short enough to gain.
+    /// `None` if the rule takes the integers as they are.
     pub fn new(rule: Rule, options: &Options, base: &Update) -> Option<Self> {
-        let bits = options.bits.filter(|_| rule.is_search())?;
-        let narrow = [DType::Int16, DType::Int32].into_iter().find(|dtype| bits <= dtype.bits())?;
-        Some(Self { base: base.clone(), narrow })
-    }
-
-    /// The update as it is searched.
-    pub fn narrow(&self, update: &Update) -> Result<Update, InputError> {
-        self.base.layout().check_tensors(&update.layout())?;
-        self.each_wide(update, |_, base, tensor| {
-            let differences = integers(tensor).zip(integers(base)).map(|(value, base)| value - base);
-            Ok(saturated(self.narrow, base.shape(), differences))
-        })
-    }
-
-    /// The result of the search, in the model's own dtypes.
-    pub fn widen(&self, result: &Update) -> Result<Update, Saturated> {
-        let (lowest, highest) = self.narrow.integers().into_inner();
-        self.each_wide(result, |name, base, moved| {
-            if integers(moved).any(|moved| moved == lowest || moved == highest) {
-                return Err(Saturated { tensor: name.into(), limit: highest, bits: base.dtype().bits() });
+        let form = match rule {
+            Rule::Sign => Form::CutTo(1),
+            Rule::BoundedMean => Form::CutTo(options.range.unwrap_or(1.0) as i128),
+            _ => {
+                let bits = options.bits.filter(|_| rule.is_search())?;
+                Form::Narrow([DType::Int16, DType::Int32].into_iter().find(|dtype| bits <= dtype.bits())?)
             }
-            let values = integers(base).zip(integers(moved)).map(|(base, moved)| base + moved);
-            Ok(saturated(base.dtype(), base.shape(), values))
+        };
+        Some(Self { base: base.clone(), form })
+    }
+
+    /// The update as the rule takes it.
+    pub fn encode(&self, update: &Update) -> Result<Update, InputError> {
+        self.base.layout().check_tensors(&update.layout())?;
+        Ok(self.each_counter(update, |base, tensor| {
+            let moves = || integers(tensor).zip(integers(base)).map(|(value, base)| value - base);
+            match self.form {
+                Form::Narrow(dtype) => {
+                    let twice = moves().chain(moves().map(|moved| compressed(moved, dtype)));
+                    saturated(dtype, &[&[2], base.shape()].concat(), twice)
+                }
+                Form::CutTo(most) => {
+                    saturated(DType::Int64, base.shape(), moves().map(|moved| moved.min(most).max(-most)))
+                }
+            }
+        }))
+    }
+
+    /// The rule's result, in the model's own dtypes.
+    pub fn decode(&self, result: &Update) -> Update {
+        self.each_counter(result, |base, found| {
+            let mut moves: Vec<_> = integers(found).collect();
+            if let Form::Narrow(dtype) = self.form {
+                let (ends, codes) = (dtype.integers(), moves.split_off(moves.len() / 2));
+                for (moved, code) in moves.iter_mut().zip(codes) {
+                    if moved == ends.start() || moved == ends.end() {
+                        *moved = expanded(code, dtype);
+                    }
+                }
+            }
+            saturated(base.dtype(), base.shape(), integers(base).zip(moves).map(|(base, moved)| base + moved))
         })
     }
 
-    /// Replaces each tensor that is a wide integer in the base.
-    fn each_wide<E>(
-        &self,
-        update: &Update,
-        replace: impl Fn(&str, &Tensor, &Tensor) -> Result<Tensor, E>,
-    ) -> Result<Update, E> {
+    /// Replaces each tensor that takes the form, given that of the base model too.
+    fn each_counter(&self, update: &Update, replace: impl Fn(&Tensor, &Tensor) -> Tensor) -> Update {
         let tensors = self.base.iter().zip(update.tensors()).map(|((name, base), tensor)| {
-            let is_wide = !base.dtype().is_float() && base.dtype().bits() > self.narrow.bits();
-            Ok((name, if is_wide { replace(name, base, tensor)? } else { tensor.clone() }))
+            let is_narrow = matches!(self.form, Form::Narrow(dtype) if base.dtype().bits() <= dtype.bits());
+            (name, if base.dtype().is_float() || is_narrow { tensor.clone() } else { replace(base, tensor) })
         });
-        Ok(Update::new(tensors.collect::<Result<Vec<_>, E>>()?).expect("the names are those of the base"))
+        Update::new(tensors).expect("the names are those of the base")
     }
+}
+
+/// The bits of a dtype that a sign and an exponent of up to 64 leave.
+fn fraction_bits(dtype: DType) -> u32 {
+    dtype.bits() - 7
+}
+
+/// A move in the manner of a float: its sign, its exponent and its leading bits.
+fn compressed(moved: i128, dtype: DType) -> i128 {
+    let exponent = (moved.abs() | 1).ilog2().saturating_sub(fraction_bits(dtype));
+    moved.signum() * ((i128::from(exponent) << fraction_bits(dtype)) + (moved.abs() >> exponent))
+}
+
+fn expanded(code: i128, dtype: DType) -> i128 {
+    let exponent = ((code.abs() >> fraction_bits(dtype)) - 1).max(0);
+    code.signum() * ((code.abs() - (exponent << fraction_bits(dtype))) << exponent)
 }
 
 fn integers(tensor: &Tensor) -> impl Iterator<Item = i128> {

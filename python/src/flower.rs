@@ -28,6 +28,12 @@ pub fn identify(introduction: &[u8], challenge: &str) -> Option<Vec<u8>> {
     key.signed(INTRODUCTION, &challenge, &signature).then(|| key.0.into())
 }
 
+/// The same bytes for the same `digest`, which nobody can work out without the key.
+#[pyfunction]
+pub fn sign_retry(site: &Site, digest: [u8; 32]) -> Vec<u8> {
+    wire::encode(&site.0.identity.sign("flower retry", &digest))
+}
+
 #[pyfunction]
 pub fn member_keys(federation: &Federation) -> Vec<Vec<u8>> {
     federation.file.roster().keys().iter().map(|key| key.0.into()).collect()

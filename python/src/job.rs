@@ -113,7 +113,7 @@ impl Job {
     /// A party's update as the protocol takes it.
     pub fn input(&self, update: Update) -> Result<Update, InputError> {
         match &self.counters {
-            Some(counters) => counters.narrow(&update),
+            Some(counters) => counters.encode(&update),
             None => Ok(update),
         }
     }
@@ -142,7 +142,7 @@ impl Job {
                 && let Some(found) = Counters::new(file.rule(), &file.options(), model)
             {
                 // The session no longer holds the counters' own values, but the mod's context covers them.
-                *model = found.narrow(model).map_err(error::input)?;
+                *model = found.encode(model).map_err(error::input)?;
                 (layout, counters) = (model.layout(), Some(Arc::new(found)));
             }
             let (session, _) = file.session(id, layout, base).map_err(error::net)?;
@@ -184,6 +184,15 @@ impl Job {
     #[getter]
     fn round_timeout(&self) -> f64 {
         self.session().timeouts.round.as_secs_f64()
+    }
+
+    /// The most bytes that a party sends and receives in a whole sum, or in one step of a search.
+    #[getter]
+    fn traffic(&self) -> u128 {
+        match &self.protocol {
+            Protocol::Sum(job) => job.plan().cost().bytes.party_max,
+            Protocol::Committee(job) => job.plan().cost().bytes.party_max / job.plan().full_passes() as u128,
+        }
     }
 
     #[getter]

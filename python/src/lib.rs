@@ -27,7 +27,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::flower::{
-        draft_federation, identify, introduce, member_keys, parse_federation, simulated_site,
+        draft_federation, identify, introduce, member_keys, parse_federation, sign_retry, simulated_site,
     };
     #[pymodule_export]
     use crate::{

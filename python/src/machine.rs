@@ -183,9 +183,7 @@ impl Client {
             Running::Committee(party) => step(py, party, (now, inbox), |result| {
                 let committee::Aggregated { value, counted, excluded, rounds } = result;
                 let value = match &self.counters {
-                    Some(counters) => {
-                        counters.widen(&value).map_err(|far| error::failure(far, Vec::new()))?
-                    }
+                    Some(counters) => counters.decode(&value),
                     None => value,
                 };
                 let report = serde_json::json!({"counted": counted, "excluded": excluded, "rounds": rounds});

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from flwr.app import Message, RecordDict
+import numpy as np
+from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from .. import _native
@@ -19,17 +20,23 @@ from .._errors import AggregationError, InputError
 from .._options import Path, Settings, words
 from .._simulate import Result, plan
 from .._transport import Aggregation
-from . import _federation
-from ._courier import ask, read
+from . import _cohort, _federation, _wrapped
+from ._casts import Casts, widened
+from ._courier import read, send
 from ._directory import Directory
 from ._note import TOLD, Note
-from ._records import Model, load
-from ._relay import Relay
+from ._records import Model, load, store
+from ._relay import NoWeightError, Relay
+from ._trial import Trials
+from ._wrapped import Reply, Wrapped
 
 log = logging.getLogger("flwr")
 
 START_SECONDS = 60
 """What Flower may need, on top of the protocol, to deliver a message and start the app."""
+SLOWEST_LINK = 1e6
+"""In bits a second. Flower does not show how far an upload has got, so an exchange allows for this one."""
+MOST_SIMULATED = 1 << 14
 
 
 @dataclass
@@ -38,11 +45,11 @@ class Round:
 
     number: int
     grid: Grid
+    wrapped: Wrapped
     id: str
     aggregation: Callable[..., Aggregation]
     """Takes the `context`, which only the nodes know."""
     base: Model
-    base_record: str
     keys: list[bytes]
     """The key of each party."""
     least: int
@@ -63,22 +70,25 @@ class Coordinator:
         pinned = None if federation is None else _federation.pinned(federation)
         self._directory = Directory(pinned, words(rule or "mean", settings, Settings.__optional_keys__))
         self.rule = pinned.rule if pinned else _check(rule or "mean", settings)
+        self._smallest = _smallest_cohort(pinned, self._directory.size, self.rule, settings)
         self._timeout = timeout
+        self._trials, self._casts = Trials(is_weighted=self.rule in ("sum", "mean")), Casts()
         self._failures: Counter[bytes] = Counter()
         # A length of `reports`, since the rounds' numbers begin anew with each `start`.
         self._left_out_until: dict[bytes, int] = {}
         self.reports: list[dict[str, Any]] = []
 
     def begin(
-        self,
-        number: int,
-        grid: Grid,
-        training: list[Message],
-        records: tuple[str, str],
-        timeout: float | None,
-        least_share: float,
+        self, number: int, grid: Grid, wrapped: Wrapped, model: ArrayRecord, timeout: float | None
     ) -> Round | None:
-        """Picks the cohort among the nodes that are to train. `records` names the model and the weight."""
+        """Has the strategy configure a round on this global model, and picks the cohort among its nodes."""
+        # A model that no rule takes will not do in any round, so nobody should wait for nodes first.
+        plan("mean", parties=5, like=load(model))
+        try:
+            training, known = _cohort.sample(grid, wrapped, self._directory, self._smallest, timeout)
+        except (InputError, AggregationError) as error:
+            self._give_up(number, error)
+            return None
         if not training:
             return None
         if any(message.content != training[0].content for message in training):
@@ -86,33 +96,31 @@ class Coordinator:
                 "hushsum needs the same model and configuration for all nodes of a round, since a server "
                 "could otherwise single one out; keep what differs in each node's node_config"
             )
-        base_record, weight_key = records
+        base_record, weight_key = wrapped.records(training[0])
         base = load(training[0].content.array_records[base_record])
-        if self.rule == "sign" and len(_integers(base)) == len(base):
-            raise InputError('under Flower the rule "sign" moves only floats, and the model has none')
         messages = {message.metadata.dst_node_id: message for message in training}
-        known = self._directory.members(grid, list(messages), training[0], timeout)
+        self._trials.check(wrapped, number, base, list(messages))
+        if refusal := self._refusal_of_all(messages):
+            self._give_up(number, refusal)
+            return None
         welcome = {
             key: node for key, node in known.items() if self._left_out_until.get(key, 0) <= len(self.reports)
         }
         identifier = f"flower-round-{number}-{secrets.token_hex(16)}"
-        least = math.ceil(least_share * len(messages) - 1e-9)
+        least = math.ceil(_wrapped.least_share(wrapped.strategy) * len(messages) - 1e-9)
+        if len(known) < (needed := max(least, self._smallest)):
+            why = f"{len(known)} of {len(messages)} sampled nodes can take part, and the round needs {needed}"
+            self._fail(number, why, [])
+            return None
         # Leaving nodes out must not be what stops the round.
-        for nodes in (welcome, known):
-            try:
-                if len(nodes) < least:
-                    raise InputError(f"the strategy wants {least}")
-                federation, fields = self._directory.federation(list(nodes))
-                members = {at: key for at, key in enumerate(_native.member_keys(federation)) if key in nodes}
-                aggregation = partial(Aggregation, federation, id=identifier, base=base, cohort=list(members))
-                aggregation()
-                break
-            except InputError as error:
-                refusal = error
-        else:
-            # A model that no rule takes will not do in a later round either, so that is an exception.
-            plan("mean", parties=5, like=base)
-            self._fail(number, f"{len(known)} of {len(messages)} sampled nodes can take part: {refusal}", [])
+        nodes = welcome if len(welcome) >= needed else known
+        try:
+            federation, fields = self._directory.federation(list(nodes))
+            members = {at: key for at, key in enumerate(_native.member_keys(federation)) if key in nodes}
+            aggregation = partial(Aggregation, federation, id=identifier, base=base, cohort=list(members))
+            aggregation()
+        except InputError as error:
+            self._give_up(number, error)
             return None
 
         fields |= {"kind": "train", "now": 0.0, "id": identifier, "cohort": list(members)}
@@ -122,39 +130,64 @@ class Coordinator:
             # Strategies share one RecordDict among their messages, so each gets a new one.
             note = Note(fields | self._directory.greeting(node))
             messages[node].content = RecordDict({**told, **note.pack()})
-        wrapped = [messages[node] for node in nodes.values()]
+        sent = [messages[node] for node in nodes.values()]
         return Round(
-            number, grid, identifier, aggregation, base, base_record, list(members.values()), least, wrapped
+            number, grid, wrapped, identifier, aggregation, base, list(members.values()), least, sent
         )
 
-    def finish(self, started: Round, replies: Iterable[Message]) -> Result[Model] | None:
-        """Runs the protocol from the replies to the training messages. A failure is logged."""
+    def finish(self, started: Round, replies: Iterable[Message]) -> tuple[ArrayRecord | None, Any]:
+        """The strategy's next model and its metrics, from the replies to the training messages."""
+        result, strategy = self._aggregate(started, list(replies)), started.wrapped.strategy
+        if result is None:
+            return None, None
+        included, weight = result.report["included"], result.report["weight"]
+        reply = Reply(started.messages[0].metadata.dst_node_id, store(widened(result.value)), weight, {})
+        with _wrapped.one_reply(strategy, len(included)):
+            arrays, metrics = started.wrapped.aggregate(started.number, [reply])
+        if arrays is None:
+            return None, metrics
+        model = self._casts.narrowed(
+            load(arrays),
+            started.base,
+            result.value,
+            weight,
+            is_deterministic=_wrapped.is_deterministic(strategy),
+            is_noisy=_wrapped.adds_noise(strategy),
+        )
+        return store(model), metrics
+
+    def _aggregate(self, started: Round, replies: list[Message]) -> Result[Model] | None:
+        """Runs the protocol. A failure is logged."""
         clock, keys = time.monotonic(), started.keys
-        notes = read(replies, [message.metadata.dst_node_id for message in started.messages])
-        holders = self._directory.recognise(notes)
-        nodes = {party: holders[key] for party, key in enumerate(keys) if key in holders}
-        first = {party: notes[node] for party, node in nodes.items()}
+        asked = [message.metadata.dst_node_id for message in started.messages]
+        holders = self._directory.recognise(replies, asked)
+        if refusal := self._refusal_of_all(asked):
+            self._give_up(started.number, refusal)
+            return None
+        nodes = {party: holders[key][0] for party, key in enumerate(keys) if key in holders}
+        first = {party: holders[keys[party]][1] for party in nodes}
         aggregation = started.aggregation(context=_usual_context(first.values()))
-        timeout = self._timeout or aggregation.round_timeout + START_SECONDS
+        timeout = self._timeout or _exchange_timeout(aggregation, started.base)
 
         def ask_parties(notes: Mapping[int, Note]) -> dict[int, Note]:
             for note in notes.values():
                 note.fields |= {"kind": "step", "id": started.id}
             addressed = {nodes[party]: note for party, note in notes.items()}
-            answers = ask(started.grid, addressed, started.messages[0], timeout)
+            answers = read(send(started.grid, addressed, started.messages[0], timeout), addressed)
             return {party: answers[nodes[party]] for party in notes if nodes[party] in answers}
 
-        relay, integers = Relay(aggregation, started.base, ask_parties), _integers(started.base)
+        relay = Relay(aggregation, started.base, ask_parties)
         try:
             result = relay.run(first)
+        except NoWeightError:
+            self._skip(started.number)
+            return None
         except AggregationError as error:
-            why = str(error)
-            if self.rule == "bounded-mean" and integers and len(first) < len(keys):
-                why += (
-                    f". A node drops out if a counter, such as {integers[0]!r}, moves by more than the "
-                    "range; leave counters out of the model's arrays"
-                )
-            self._fail(started.number, why, [keys[party] for party in sorted({*error.parties, *relay.gone})])
+            blamed = [keys[party] for party in sorted({*error.parties, *relay.gone})]
+            self._fail(started.number, str(error), blamed)
+            return None
+        if result.report["weight"] == 0:
+            self._skip(started.number)
             return None
         included = [nodes[party] for party in result.report["included"] if party in nodes]
         if len(included) < started.least:
@@ -165,9 +198,22 @@ class Coordinator:
         self.reports.append(report | {"exchanges": relay.exchanges, "seconds": time.monotonic() - clock})
         summary = "hushsum: the %s of %d of %d nodes, in %d exchanges"
         log.info(summary, self.rule, len(included), len(keys), relay.exchanges)
-        # A sign is never 0, and no learning rate can scale a step of an index, a mask or a counter.
-        unmoved = {name: started.base[name] for name in integers if self.rule == "sign"}
-        return Result(result.value | unmoved, self.reports[-1])
+        return Result(result.value, self.reports[-1])
+
+    def _refusal_of_all(self, nodes: Iterable[int]) -> InputError | None:
+        reasons = [self._directory.refusals.pop(node, None) for node in nodes]
+        return InputError(f"every sampled node refuses: {reasons[0]!r:.300}") if all(reasons) else None
+
+    def _give_up(self, number: int, error: Exception) -> None:
+        """Raises a fault of the set-up, unless that would lose the rounds that have been trained."""
+        if not any(report.get("included") for report in self.reports):
+            raise error
+        self._fail(number, str(error), [])
+
+    def _skip(self, number: int) -> None:
+        reason = "every node has the weight 0"
+        log.warning("hushsum: round %d is skipped, and the model stays as it was: %s", number, reason)
+        self.reports.append({"round": number, "skipped": reason, "included": [], "weight": 0, "blamed": []})
 
     def _fail(self, number: int, reason: str, blamed: list[bytes]) -> None:
         log.error("hushsum: round %d failed, and the model stays as it was: %s", number, reason)
@@ -191,9 +237,19 @@ def _check(rule: str, settings: Settings) -> str:
     return str(plan(rule, parties=5, dim=1, **any_size)["rule"])
 
 
-def _integers(model: Model) -> list[str]:
-    """The names of its integer and bool tensors."""
-    return [name for name, array in model.items() if array.dtype.kind in "iub"]
+def _smallest_cohort(pinned: _native.Federation | None, members: int, rule: str, settings: Settings) -> int:
+    if pinned is None:
+        return _cohort.smallest(lambda nodes: plan(rule, parties=nodes, dim=1, **settings), MOST_SIMULATED)
+    like = np.zeros(1, np.float32)
+    return _cohort.smallest(
+        lambda nodes: Aggregation(pinned, id="any", like=like, cohort=range(nodes)), members
+    )
+
+
+def _exchange_timeout(aggregation: Aggregation, base: Model) -> float:
+    # A committee's last replies also hold the result.
+    carried = aggregation._job.traffic + sum(array.nbytes for array in base.values())
+    return aggregation.round_timeout + START_SECONDS + 8 * carried / SLOWEST_LINK
 
 
 def _usual_context(notes: Iterable[Note]) -> bytes:

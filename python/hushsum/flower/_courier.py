@@ -5,20 +5,14 @@ import time
 from collections.abc import Iterable, Mapping
 
 from flwr.app import Message
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
-from ._note import MalformedError, Note
+from ._note import DROPPED_OUT, MalformedError, Note
 
 log = logging.getLogger("flwr")
 
 POLL_SECONDS = (0.005, 0.25)
-
-
-def await_first_nodes(grid: Grid) -> None:
-    """A strategy that is asked before a simulation has registered its nodes samples only two of them."""
-    while not list(grid.get_node_ids()):
-        log.info("hushsum: waiting for nodes to connect")
-        time.sleep(1)
 
 
 def exchange(grid: Grid, messages: list[Message], timeout: float | None) -> list[Message]:
@@ -39,11 +33,18 @@ def exchange(grid: Grid, messages: list[Message], timeout: float | None) -> list
     return replies
 
 
-def ask(grid: Grid, notes: Mapping[int, Note], like: Message, timeout: float | None) -> dict[int, Note]:
+def send(grid: Grid, notes: Mapping[int, Note], like: Message, timeout: float | None) -> list[Message]:
     """Sends a note to each node, in a message that reaches the same handler as `like`."""
     kind, group = like.metadata.message_type, like.metadata.group_id
     messages = [Message(note.pack(), node, kind, group_id=group) for node, note in notes.items()]
-    return read(exchange(grid, messages, timeout), notes) if messages else {}
+    return exchange(grid, messages, timeout) if messages else []
+
+
+def refusal(reply: Message) -> str | None:
+    """The reason, if a node refuses because of how it is set up, and so will refuse again."""
+    codes = ErrorCode.MOD_FAILED_PRECONDITION, ErrorCode.INVALID_FAB
+    refuses = reply.has_error() and reply.error.code in codes and reply.error.reason != DROPPED_OUT
+    return reply.error.reason if refuses else None
 
 
 def read(replies: Iterable[Message], nodes: Iterable[int]) -> dict[int, Note]:

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from flwr.app import Message
@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 
 from .. import _native
 from . import _federation
-from ._courier import ask
+from ._courier import read, refusal, send
 from ._note import Note
 
 log = logging.getLogger("flwr")
@@ -24,9 +24,13 @@ class Directory:
     def __init__(self, pinned: _native.Federation | None, words: list[str]) -> None:
         self._pinned, self._words = pinned, words
         self._members = set(_native.member_keys(pinned) if pinned else [])
+        self.size = len(self._members)
+        """The members of a pinned federation, or 0."""
         self._nonce = secrets.token_hex(16)
         self._secrets: dict[int, bytes] = {}
         self.nodes: dict[bytes, int] = {}
+        self.refusals: dict[int, str | None] = {}
+        """Why each node refused its last greeting, if it did."""
 
     def members(
         self, grid: Grid, sampled: list[int], like: Message, timeout: float | None
@@ -44,7 +48,7 @@ class Directory:
             return dict(zip(self._members, sampled, strict=True))
         else:
             hellos = {node: Note({"kind": "hello", **self.greeting(node)}) for node in strangers}
-            self.recognise(ask(grid, hellos, like, timeout))
+            self.recognise(send(grid, hellos, like, timeout), strangers)
         wanted = set(sampled)
         return {key: node for key, node in self.nodes.items() if node in wanted}
 
@@ -60,9 +64,10 @@ class Directory:
         own = {"fingerprint": self._pinned.fingerprint} if self._pinned else {"secret": self._secrets[node]}
         return {"challenge": self._challenge(node), **own}
 
-    def recognise(self, notes: Mapping[int, Note]) -> dict[bytes, int]:
-        """The node that holds each member's key, from their answers to the greeting."""
-        holders = {}
+    def recognise(self, replies: list[Message], greeted: Iterable[int]) -> dict[bytes, tuple[int, Note]]:
+        """The node that holds each member's key, with its answer to the greeting."""
+        self.refusals |= {reply.metadata.src_node_id: refusal(reply) for reply in replies}
+        holders, notes = {}, read(replies, greeted)
         for node, note in notes.items():
             introduction = note.fields.get("introduction")
             key = (
@@ -77,7 +82,7 @@ class Directory:
         # A SuperNode that restarts gets a new number. A node stands for one member only.
         shown = set(holders.values())
         self.nodes = {key: node for key, node in self.nodes.items() if node not in shown} | holders
-        return holders
+        return {key: (node, notes[node]) for key, node in holders.items()}
 
     def _challenge(self, node: int) -> str:
         return f"{node}-{self._nonce}"

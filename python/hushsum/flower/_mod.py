@@ -13,9 +13,11 @@ from .. import _native
 from .._errors import AggregationError, InputError
 from .._options import whole_weight
 from .._transport import Aggregation, Client
+from . import _exceptions
 from ._node import Node, RefusalError
-from ._note import TOLD, MalformedError, Note
+from ._note import DROPPED_OUT, TOLD, MalformedError, Note
 from ._records import Model, instructions, load
+from ._retry import Retry
 
 App = Callable[[Message, Context], Message]
 
@@ -35,6 +37,7 @@ class Mod:
 
     def __init__(self, *, simulation: bool = False) -> None:
         self._simulation = simulation
+        _exceptions.keep_local()
 
     def __call__(self, message: Message, context: Context, call_next: App) -> Message:
         category = message.metadata.message_type.partition(".")[0]
@@ -55,8 +58,9 @@ class Mod:
         except Exception as error:
             expected = isinstance(error, InputError | AggregationError)
             reason = str(error).replace("pass allow_repeat", "set hushsum-allow-repeat in node_config")
+            reason = reason.replace("give ledger", "give hushsum-ledger, in node_config,")
             log.error("hushsum: this node drops out: %s", reason, exc_info=not expected)
-            return _error(message, "it dropped out; its own log has the reason")
+            return _error(message, DROPPED_OUT)
 
     def _answer(self, message: Message, context: Context, call_next: App) -> Note:
         note = Note.unpack(message.content)
@@ -114,27 +118,36 @@ def _train(node: Node, note: Note, message: Message, context: Context, call_next
             "so the reply's ArrayRecord must have that name"
         )
     weight = None if aggregation.server is None else _weight(reply.content, weight_key)
-    client = Client(aggregation, update, key=site, weight=weight)
-    facts.parts = [_npy(array) for array in base.values()]
+    facts.parts, kept = (
+        [_npy(array) for array in base.values()],
+        [_npy(update[name]) for name in sorted(update)],
+    )
+    retry = Retry.begin(node, site, [*facts.parts, *kept], weight)
+    client = Client(aggregation, update, key=node.membership(note, retry.is_allowed)[1], weight=weight)
     node.shelf.put("facts", facts)
-    node.shelf.put("update", Note({}, [_npy(update[name]) for name in base]))
+    node.shelf.put("update", Note({}, kept))
     return client
 
 
 def _resume(node: Node) -> Client:
     facts = Note(node.shelf.fields("facts"))
 
-    def model(kept: str) -> Model:
+    def model(kept: str, names: list[str]) -> Model:
         arrays = (np.load(io.BytesIO(part)) for part in node.shelf.get(kept).parts)
-        return dict(zip(facts.get("names", list), arrays, strict=True))
+        return dict(zip(names, arrays, strict=True))
 
-    base, update = model("facts"), model("update") if node.shelf.fields("update") else None
-    (federation, site), state = node.membership(facts), node.shelf.get("client").parts[0]
+    names: list[str] = facts.get("names", list)
+    base = model("facts", names)
+    update = model("update", sorted(names)) if node.shelf.fields("update") else None
+    federation, site = node.membership(facts, Retry(node).is_allowed)
+    state = node.shelf.get("client").parts[0]
     return Client.resume(_aggregation(node, federation, facts, base), update, state, key=site)
 
 
 def _step(node: Node, client: Client, note: Note) -> Note:
     reply = Note.carrying(client.step(note.get("now", float), note.mail()))
+    if reply.parts:
+        Retry(node).before_sending(has_entered=client.aggregation.server is None or not client.needs_update)
     if not client.done:
         reply.fields |= {} if client.deadline is None else {"deadline": client.deadline}
         if not client.needs_update and node.shelf.fields("update"):
@@ -205,8 +218,8 @@ def _npy(array: ArrayLike) -> bytes:
 
 def _refuse(message: Message, reason: str) -> Message:
     log.error("hushsum: this node refuses a message: %s", reason)
-    return _error(message, reason)
+    return _error(message, f"hushsum: {reason}")
 
 
 def _error(message: Message, reason: str) -> Message:
-    return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, f"hushsum: {reason}"), reply_to=message)
+    return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, reason), reply_to=message)

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 from flwr.app import Context
@@ -16,7 +17,8 @@ SIMULATION_ENGINE = "flwr.simulation.ray_transport.ray_actor"
 EXAMPLE_COUNTS = ("num-examples", "num_examples")
 """The weight's usual name under each of Flower's interfaces."""
 SWITCHES = ("hushsum-allow-repeat", "hushsum-allow-state")
-SETTINGS = ("hushsum-federation", "hushsum-key", "hushsum-weighted-by", "hushsum-min-cohort", *SWITCHES)
+PATHS = ("hushsum-federation", "hushsum-key", "hushsum-ledger")
+SETTINGS = (*PATHS, "hushsum-weighted-by", "hushsum-min-cohort", *SWITCHES)
 
 
 class RefusalError(Exception):
@@ -33,30 +35,34 @@ class Node:
                 raise InputError(f"node_config has no setting {name!r}; there are {', '.join(SETTINGS)}")
             if name in SWITCHES and not isinstance(value, bool):
                 raise InputError(f"{name} is true or false, without quotes")
-        paths = config.get("hushsum-federation"), config.get("hushsum-key")
-        allow_repeat, self._allow_state = (bool(config.get(name)) for name in SWITCHES)
+        federation, key, ledger = (
+            Path(str(config[name])).expanduser() if name in config else None for name in PATHS
+        )
+        self.allow_repeat, self._allow_state = (bool(config.get(name)) for name in SWITCHES)
         least = config.get("hushsum-min-cohort", 0)
         if not isinstance(least, int):
             raise InputError("hushsum-min-cohort is a whole number")
         self.least_cohort, self._weighted_by = least, config.get("hushsum-weighted-by")
-        self._pins: tuple[_native.Federation, _native.Site] | None = None
-        if None not in paths:
-            federation, key = (Path(str(path)).expanduser() for path in paths)
-            self._pins = _federation.pinned(federation), _native.Site(key, allow_repeat)
-            self.shelf = Shelf(context, key.with_name(f"{key.name}.state"))
-        elif paths == (None, None) and (simulation or _is_simulated()):
-            self.shelf = Shelf(context, None)
-        else:
+        self._pins: tuple[_native.Federation, Callable[[bool], _native.Site]] | None = None
+        self.folder: Path | None = None
+        """Where it keeps what does not belong in its context."""
+        if federation and key:
+            self._pins = _federation.pinned(federation), lambda repeat: _native.Site(key, repeat, ledger)
+            # Several keys may share a ledger's folder, and their files may have the same name.
+            name = self._pins[1](False).public_key[:8].hex()
+            self.folder = ledger / f"state-{name}" if ledger else key.with_name(f"{key.name}.state")
+        elif federation or key or not (simulation or _is_simulated()):
             raise RefusalError('its node_config needs two paths, "hushsum-federation" and "hushsum-key"')
+        self.shelf = Shelf(context, self.folder)
 
-    def membership(self, note: Note) -> tuple[_native.Federation, _native.Site]:
+    def membership(self, note: Note, allow_repeat: bool = False) -> tuple[_native.Federation, _native.Site]:
         """Its federation and its key, if the note is from a server with the same federation."""
         if note.fields.get("fingerprint") != (self._pins[0].fingerprint if self._pins else None):
             raise RefusalError("its federation file is not the server's; compare them with `hushsum check`")
-        return self._pins or (
-            _federation.simulated(note.get("federation", str)),
-            _native.simulated_site(note.get("secret", bytes)),
-        )
+        if self._pins:
+            return self._pins[0], self._pins[1](allow_repeat or self.allow_repeat)
+        federation = _federation.simulated(note.get("federation", str))
+        return federation, _native.simulated_site(note.get("secret", bytes))
 
     def check_state(self, names: list[str]) -> None:
         """No hash can cover what earlier messages left in the app's state, and they may have differed from

@@ -14,8 +14,11 @@ VERSION = _native.PROTOCOL_VERSION
 RECORD = "hushsum"
 TOLD = "hushsum.told."
 """Starts the name of each record of a training message, so that an app without the mod finds no model."""
-SEGMENT_BYTES = 16 << 20
-"""Flower sends each record as an object of its own, and refuses one of 2 GiB."""
+SEGMENT_BYTES = 4 << 20
+"""Flower sends each record as one object, two at a time, and gives an upload up if none arrives for 180 s.
+It cuts its own arrays into 5 MiB."""
+DROPPED_OUT = "hushsum: it dropped out; its own log has the reason"
+"""All that the server hears of a reason that may be private."""
 
 T = TypeVar("T")
 

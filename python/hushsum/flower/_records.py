@@ -7,26 +7,26 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Context, Message
 from numpy.typing import NDArray
 
+from .._errors import InputError
+
 Model = dict[str, NDArray[Any]]
 
 
 def load(record: ArrayRecord) -> Model:
     arrays = {name: array.numpy() for name, array in record.items()}
+    for name, array in arrays.items():
+        if array.dtype.kind == "V" and array.dtype.names is None:
+            # The legacy API keeps no name of a dtype.
+            dtype = record[name].dtype or "bfloat16 or the like"
+            raise InputError(
+                f"tensor {name!r} is {dtype}. Flower stores arrays in NumPy's format, which lacks that "
+                "dtype, so its strategies would read raw bytes; send it as float32, which holds it exactly"
+            )
     return {name: array.astype(array.dtype.newbyteorder("="), copy=False) for name, array in arrays.items()}
 
 
 def store(model: Model) -> ArrayRecord:
     return ArrayRecord({name: Array(np.asarray(array)) for name, array in model.items()})
-
-
-def with_dtypes_of(base: Model, record: ArrayRecord) -> ArrayRecord:
-    """Flower's strategies turn integers, and some turn float32, into float64. This undoes that."""
-    model = load(record)
-    for name in model.keys() & base.keys():
-        if model[name].dtype.kind == "f" and base[name].dtype.kind != "f":
-            model[name] = np.rint(model[name])
-        model[name] = model[name].astype(base[name].dtype, copy=False)
-    return store(model)
 
 
 def instructions(message: Message, context: Context, base_record: str, weight_key: str) -> bytes:

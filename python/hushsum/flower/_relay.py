@@ -24,6 +24,10 @@ SPARE_EXCHANGES = 32
 """How long to go on once so few parties still run that all of them may be faulty."""
 
 
+class NoWeightError(AggregationError):
+    """Every node of a mean had the weight 0."""
+
+
 class Relay:
     """Parties are numbered by their place in the cohort. `gone` has those that stopped answering."""
 
@@ -36,7 +40,12 @@ class Relay:
     def run(self, first: dict[int, Note]) -> Result[Model]:
         """Goes on from the answers to the training messages."""
         self.gone = set(range(self._aggregation.parties)) - first.keys()
-        return self._committees(first) if self._aggregation.server is None else self._sum(first)
+        if self._aggregation.server is not None:
+            return self._sum(first)
+        if len(first) < self._aggregation.fewest:
+            # Nothing of their updates has left the nodes yet, so they can send them in the next round.
+            raise self._failure({})
+        return self._committees(first)
 
     def _sum(self, answers: dict[int, Note]) -> Result[Model]:
         server = Server(self._aggregation)
@@ -54,12 +63,16 @@ class Relay:
             for party, message in outbox:
                 inboxes[party].append((self._aggregation.parties, message))
             # A client only ever waits for this server, so its clock can stand still.
+            gone = set(self.gone)
             answers = self._deliver(inboxes, now=0.0)
+            if server.done:
+                # A node answers its dismissal with an error, and is not to blame for that.
+                self.gone = gone
         try:
             return server.result()
         except InputError as error:
-            # A client can push the sum beyond its dtype, or all weights can be 0.
-            raise AggregationError(str(error)) from None
+            # All weights can be 0, or a client can push the sum beyond its dtype.
+            raise (NoWeightError if "are all 0" in str(error) else AggregationError)(str(error)) from None
 
     def _committees(self, answers: dict[int, Note]) -> Result[Model]:
         faulty, tick = self._aggregation.faulty, self._aggregation.round_timeout / 2

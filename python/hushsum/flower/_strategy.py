@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -10,12 +11,11 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result
 from flwr.serverapp.strategy import Strategy as FlowerStrategy
 
-from .._errors import InputError
+from .._errors import AggregationError, InputError
 from .._options import Path, Settings
-from . import _compatible
+from . import _wrapped
 from ._coordinator import Coordinator, Round
-from ._courier import await_first_nodes
-from ._records import store, with_dtypes_of
+from ._wrapped import Reply
 
 log = logging.getLogger("flwr")
 
@@ -41,7 +41,7 @@ class Strategy(FlowerStrategy):
         **settings: Unpack[Settings],
     ) -> None:
         self._coordinator = Coordinator(federation, rule, timeout, settings)
-        _compatible.check(strategy, self._coordinator.rule)
+        _wrapped.check(strategy, self._coordinator.rule)
         if not isinstance(strategy, FlowerStrategy):
             raise InputError(
                 "wrap a strategy of flwr.serverapp.strategy; a legacy one needs hushsum.flower.Workflow"
@@ -49,19 +49,29 @@ class Strategy(FlowerStrategy):
         self.strategy = strategy
         self._round: Round | None = None
         self._training_timeout = TRAINING_SECONDS
+        self._arrays: ArrayRecord | None = None
+        self._is_started = False
 
     @property
     def reports(self) -> list[dict[str, Any]]:
-        """For each round, the nodes that it included, or why it failed."""
+        """For each round, the nodes that it included, or why it failed or was skipped."""
         return self._coordinator.reports
 
     def start(self, *args: Any, **kwargs: Any) -> Result:
-        """Runs the wrapped strategy's `start`, with the same arguments, and each round through hushsum."""
+        """Runs the wrapped strategy's `start`, with the same arguments, and each round through hushsum.
+
+        It raises an `AggregationError` if every round fails, since it then has no trained model to return.
+        """
         start = super().start if type(self.strategy).start is FlowerStrategy.start else self._stand_in().start
         given = inspect.signature(start).bind(*args, **kwargs)
         given.apply_defaults()
         self._training_timeout = (kwargs | given.arguments).get("timeout", TRAINING_SECONDS)
-        return start(*args, **kwargs)
+        self._is_started, before = True, len(self.reports)
+        result = start(*args, **kwargs)
+        reports = self.reports[before:]
+        if reports and all("error" in report for report in reports):
+            raise AggregationError(f"every round failed, the first because {reports[0]['error']}")
+        return result
 
     def summary(self) -> None:
         log.info(
@@ -72,34 +82,18 @@ class Strategy(FlowerStrategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        await_first_nodes(grid)
-        training = list(self.strategy.configure_train(server_round, arrays, config, grid))
-        self._round = None
-        if training:
-            records = _model_record(training[0], arrays), self._weight_key()
-            self._round = self._coordinator.begin(
-                server_round,
-                grid,
-                training,
-                records,
-                self._training_timeout,
-                _compatible.least_share(self.strategy),
-            )
+        wrapped, self._round = _Wrapped(self.strategy, server_round, arrays, config, grid), None
+        self._arrays = arrays
+        self._round = self._coordinator.begin(server_round, grid, wrapped, arrays, self._training_timeout)
         return self._round.messages if self._round else []
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         started, self._round = self._round, None
-        result = self._coordinator.finish(started, replies) if started else None
-        if started is None or result is None:
-            return None, None
-        metrics = MetricRecord({self._weight_key(): result.report["weight"]})
-        content = RecordDict({started.base_record: store(result.value), "metrics": metrics})
-        reply = Message(content, reply_to=started.messages[0])
-        with _compatible.one_reply(self.strategy, len(result.report["included"])):
-            arrays, aggregated_metrics = self.strategy.aggregate_train(server_round, [reply])
-        return None if arrays is None else with_dtypes_of(started.base, arrays), aggregated_metrics
+        arrays, metrics = self._coordinator.finish(started, replies) if started else (None, None)
+        # Until it has been given a model, Flower's `start` has an empty one for its result.
+        return self._arrays if arrays is None and self._is_started else arrays, metrics
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -117,18 +111,36 @@ class Strategy(FlowerStrategy):
         stand_in.__dict__ = self.strategy.__dict__
         return stand_in
 
-    def _weight_key(self) -> str:
-        innermost = self.strategy
-        while hasattr(innermost, "strategy"):
-            innermost = innermost.strategy
-        return str(getattr(innermost, "weighted_by_key", "num-examples"))
 
+@dataclass
+class _Wrapped:
+    strategy: FlowerStrategy
+    number: int
+    arrays: ArrayRecord
+    config: ConfigRecord
+    grid: Grid
 
-def _model_record(message: Message, arrays: ArrayRecord) -> str:
-    records = message.content.array_records
-    names = [name for name, record in records.items() if record is arrays or len(records) == 1]
-    if not names:
-        raise InputError(
-            "hushsum aggregates differences from the global model, so training messages must hold it"
-        )
-    return names[0]
+    def configure(self) -> list[Message]:
+        return list(self.strategy.configure_train(self.number, self.arrays, self.config, self.grid))
+
+    def records(self, training: Message) -> tuple[str, str]:
+        records = training.content.array_records
+        names = [name for name, record in records.items() if record is self.arrays or len(records) == 1]
+        if not names:
+            raise InputError(
+                "hushsum aggregates differences from the global model, so training messages must hold it"
+            )
+        *_, weight_key = ["num-examples", *_wrapped.settings(self.strategy, "weighted_by_key")]
+        self._records, self._like = (names[0], str(weight_key)), training.metadata
+        return self._records
+
+    def aggregate(self, number: int, replies: list[Reply]) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        return self.strategy.aggregate_train(number, [self._message(reply) for reply in replies])
+
+    def _message(self, reply: Reply) -> Message:
+        (model, weight_key), metrics = self._records, MetricRecord()
+        # A record would copy only the metrics that can be listed, and a trial's cannot be.
+        vars(metrics)["_data"] = reply.metrics
+        metrics[weight_key] = reply.weight
+        training = Message(RecordDict(), reply.node, self._like.message_type, group_id=self._like.group_id)
+        return Message(RecordDict({model: reply.arrays, "metrics": metrics}), reply_to=training)

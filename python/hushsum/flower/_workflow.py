@@ -1,22 +1,25 @@
 """The server's side, for the legacy API."""
 
+import copy
+from dataclasses import dataclass, field
 from typing import Any, Unpack, cast
 
-from flwr.app import Context, Message, MessageType
-from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
+from flwr.app import ArrayRecord, Context, Message, MessageType
+from flwr.common import Code, FitRes, Parameters, Status
 from flwr.compat.common import recorddict_compat as compat
+from flwr.server import ClientManager
+from flwr.server.client_proxy import ClientProxy
 from flwr.server.compat.legacy_context import LegacyContext
+from flwr.server.strategy import Strategy
 from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECORD, Key
 from flwr.serverapp import Grid
 
 from .._errors import InputError
 from .._options import Path, Settings
-from . import _compatible
+from . import _wrapped
 from ._coordinator import Coordinator
-from ._courier import await_first_nodes, exchange
-from ._records import with_dtypes_of
-
-RECORDS = ("fitins.parameters", "num_examples")
+from ._courier import exchange
+from ._wrapped import Reply
 
 
 class Workflow:
@@ -37,47 +40,63 @@ class Workflow:
 
     @property
     def reports(self) -> list[dict[str, Any]]:
-        """For each round, the nodes that it included, or why it failed."""
+        """For each round, the nodes that it included, or why it failed or was skipped."""
         return self._coordinator.reports
 
     def __call__(self, grid: Grid, context: Context) -> None:
         if not isinstance(context, LegacyContext):
             raise TypeError(f"expected a LegacyContext, not a {type(context).__name__}")
         strategy, timeout = context.strategy, context.config.round_timeout
-        _compatible.check(strategy, self._coordinator.rule)
+        _wrapped.check(strategy, self._coordinator.rule)
         number = cast(int, context.state.config_records[MAIN_CONFIGS_RECORD][Key.CURRENT_ROUND])
-        parameters = compat.arrayrecord_to_parameters(context.state.array_records[MAIN_PARAMS_RECORD], True)
+        model = context.state.array_records[MAIN_PARAMS_RECORD]
+        parameters = compat.arrayrecord_to_parameters(model, True)
         if not parameters.tensors:
             raise InputError(
                 "give the strategy its initial_parameters: behind hushsum, no client hands out its own"
             )
 
-        await_first_nodes(grid)
-        sampled = strategy.configure_fit(number, parameters, context.client_manager)
-        training = [
-            Message(
-                compat.fitins_to_recorddict(ins, True), proxy.node_id, MessageType.TRAIN, group_id=str(number)
-            )
-            for proxy, ins in sampled
-        ]
-        started = self._coordinator.begin(
-            number, grid, training, RECORDS, timeout, _compatible.least_share(strategy)
-        )
+        wrapped = _Wrapped(strategy, number, parameters, context.client_manager)
+        started = self._coordinator.begin(number, grid, wrapped, model, timeout)
         if started is None:
             return
-        result = self._coordinator.finish(started, exchange(grid, started.messages, timeout))
-        if result is None:
-            return
-
-        aggregate = FitRes(
-            Status(Code.OK, "aggregated"),
-            ndarrays_to_parameters(list(result.value.values())),
-            result.report["weight"],
-            {},
-        )
-        with _compatible.one_reply(strategy, len(result.report["included"])):
-            new_parameters, metrics = strategy.aggregate_fit(number, [(sampled[0][0], aggregate)], [])
-        if new_parameters:
-            record = compat.parameters_to_arrayrecord(new_parameters, True)
-            context.state.array_records[MAIN_PARAMS_RECORD] = with_dtypes_of(started.base, record)
+        arrays, metrics = self._coordinator.finish(started, exchange(grid, started.messages, timeout))
+        if arrays is not None:
+            context.state.array_records[MAIN_PARAMS_RECORD] = arrays
             context.history.add_metrics_distributed_fit(server_round=number, metrics=metrics)
+
+
+@dataclass
+class _Wrapped:
+    strategy: Strategy
+    number: int
+    parameters: Parameters
+    clients: ClientManager
+    _proxies: dict[int, ClientProxy] = field(default_factory=dict)
+
+    def configure(self) -> list[Message]:
+        sampled = self.strategy.configure_fit(self.number, self.parameters, self.clients)
+        self._proxies = {proxy.node_id: proxy for proxy, _ in sampled}
+        group = str(self.number)
+        return [
+            Message(compat.fitins_to_recorddict(ins, True), proxy.node_id, MessageType.TRAIN, group_id=group)
+            for proxy, ins in sampled
+        ]
+
+    def records(self, training: Message) -> tuple[str, str]:
+        return "fitins.parameters", "num_examples"
+
+    def aggregate(self, number: int, replies: list[Reply]) -> tuple[ArrayRecord | None, Any]:
+        parameters, metrics = self.strategy.aggregate_fit(
+            number, [self._result(each) for each in replies], []
+        )
+        return compat.parameters_to_arrayrecord(parameters, True) if parameters else None, metrics
+
+    def _result(self, reply: Reply) -> tuple[ClientProxy, FitRes]:
+        proxy = self._proxies.get(reply.node)
+        if proxy is None:
+            # A trial makes nodes up.
+            proxy = copy.copy(next(iter(self._proxies.values())))
+            proxy.node_id, proxy.cid = reply.node, str(reply.node)
+        parameters = compat.arrayrecord_to_parameters(reply.arrays, True)
+        return proxy, FitRes(Status(Code.OK, "aggregated"), parameters, reply.weight, reply.metrics)

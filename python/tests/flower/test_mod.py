@@ -1,6 +1,8 @@
 """The mod fails closed, whatever the server asks."""
 
+import contextlib
 import copy
+import shutil
 from functools import partial
 
 import hushsum.flower
@@ -9,9 +11,10 @@ import pytest
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
-from hushsum import InputError
+from hushsum import AggregationError, InputError
+from hushsum.flower import _shelf
 from hushsum.flower._note import TOLD, VERSION, Note
-from lab import FIRST_NODE, Grid, parties, shifting_app, train
+from lab import FIRST_NODE, MESSAGES, Grid, both_apis, parties, shifted, shifting_app, train
 
 
 def plain_request(kind, **records):
@@ -52,7 +55,8 @@ def test_an_exception_in_evaluation_stays_local(caplog):
 @pytest.mark.parametrize("config", [{}, {"hushsum-key": "site.key"}])
 def test_a_deployment_without_pins_refuses(config):
     grid = Grid(shifting_app([1] * 3), 3, **config)
-    assert train(grid)[0] is None
+    with pytest.raises(InputError, match=r"every sampled node refuses.*hushsum-federation"):
+        train(grid, rounds=3)
     assert ["hushsum-federation" in reply.error.reason for _, reply in grid.traffic] == [True] * 3
 
 
@@ -140,8 +144,8 @@ def test_a_refusal_in_a_sum_looks_like_any_dropout(federation):
 
 def test_the_server_cannot_pick_a_metric_as_the_weight(federation):
     file, inner = federation("mean", 3), FedAvg(fraction_evaluate=0, weighted_by_key="rare-cases")
-    model, reports = train(Grid(shifting_app([1, 2, 3]), 3, file), inner, federation=file)
-    assert (model, "only 0 of 3" in reports[0]["error"]) == (None, True)
+    with pytest.raises(InputError, match="only if its hushsum-weighted-by says so"):
+        train(Grid(shifting_app([1, 2, 3]), 3, file), inner, federation=file)
     grid = Grid(shifting_app([1, 2, 3]), 3, file, **{"hushsum-weighted-by": "rare-cases"})
     assert train(grid, inner, federation=file)[0]["w"].tolist() == [13] * 3
 
@@ -186,8 +190,8 @@ def test_the_server_cannot_weaken_the_federation(federation):
     weaker.write_text(file.read_text().replace("[options]", '[options]\nfaulty = 0\nthreat = "curious"'))
     grid = Grid(shifting_app([1] * 7), 7, file)
 
-    assert train(grid, federation=weaker)[0] is None
-    assert "not the server's" in grid.traffic[0][1].error.reason
+    with pytest.raises(InputError, match="not the server"):
+        train(grid, federation=weaker)
 
     def intercept(party, message):
         message.content["hushsum"]["fingerprint"] = hushsum._native.Federation(file).fingerprint
@@ -204,8 +208,8 @@ def test_the_server_cannot_weaken_the_federation(federation):
 def test_a_node_can_demand_a_larger_cohort(federation):
     file = federation("mean", 4)
     grid = Grid(shifting_app([1] * 4), 4, file, **{"hushsum-min-cohort": 4})
-    assert train(grid, federation=file)[0] is None
-    assert "as few as 3 nodes" in grid.traffic[-1][1].error.reason
+    with pytest.raises(InputError, match="as few as 3 nodes"):
+        train(grid, federation=file)
 
 
 def test_a_stranger_cannot_take_a_members_place(federation):
@@ -246,3 +250,82 @@ def test_an_update_enters_one_aggregation(federation, caplog):
     assert train(Grid(shifting_app([1, 2, 3]), 3, file), federation=file)[0] is not None
     assert train(Grid(shifting_app([1, 2, 3]), 3, file), federation=file)[0] is None
     assert "hushsum-allow-repeat" in caplog.text
+
+
+@both_apis
+@pytest.mark.parametrize(("rule", "exchange"), [("mean", 2), ("sign", 0)])
+def test_an_update_may_be_sent_again_once_if_nothing_came_of_it(federation, api, rule, exchange):
+    file = federation(rule, 4)
+    grid = Grid(api.app(shifted([1] * 4)), 4, file)
+    grid.lose({0, 1}, [exchange])
+    assert api.run(grid, rounds=2, federation=file)["w"].tolist() == [11] * 3
+    assert ["error" in report for report in api.reports] == [True, False]
+    assert not list(file.parent.glob("*.state/*"))
+    assert train(Grid(shifting_app([1] * 4), 4, file), federation=file)[0] is None
+
+
+@pytest.mark.parametrize(("rule", "exchange"), [("mean", 3), ("mean", 4), ("sign", 1)])
+def test_a_server_cannot_get_an_update_again_by_calling_a_round_failed(federation, caplog, rule, exchange):
+    file = federation(rule, 4)
+    grid = Grid(shifting_app([1] * 4), 4, file)
+
+    def intercept(party, message):
+        reply = grid.call(party, message)
+        return None if grid.exchange == exchange else reply
+
+    grid.intercept = intercept
+    assert train(grid, rounds=2, federation=file)[0] is None
+    assert "hushsum-allow-repeat" in caplog.text
+
+
+def test_of_two_runs_that_retry_one_update_only_one_goes_on(federation, caplog):
+    file = federation("mean", 3)
+    first, second = (Grid(shifting_app([1] * 3), 3, file) for _ in range(2))
+
+    def intercept(party, message):
+        if (party, first.exchange) == (0, 3):
+            assert train(second, federation=file)[0] is not None
+        return first.call(party, message)
+
+    first.intercept = intercept
+    assert train(first, federation=file)[0] is None
+    assert "gone on in another aggregation" in caplog.text
+
+
+@both_apis
+def test_a_node_can_place_its_ledger_and_its_state(federation, tmp_path, monkeypatch, caplog, api):
+    monkeypatch.setattr(_shelf, "MOST_IN_CONTEXT", 0)
+    file, folder = federation("mean", 3), tmp_path / "volume"
+    folder.mkdir()
+    beside_the_keys = set(file.parent.iterdir())
+    grid = Grid(api.app(shifted([1, 2, 3])), 3, file, **{"hushsum-ledger": str(folder)})
+    assert api.run(grid, federation=file)["w"].tolist() == [12] * 3
+    assert set(file.parent.iterdir()) == beside_the_keys
+    assert sorted(path.name.partition("-")[0] for path in folder.iterdir()) == ["ledger"] * 3 + ["state"] * 3
+    with contextlib.suppress(AggregationError):
+        api.run(grid, federation=file)
+    assert "error" in api.reports[0]
+    assert "hushsum-allow-repeat" in caplog.text
+
+
+def test_a_node_that_can_keep_no_ledger_names_its_own_setting(federation, caplog):
+    file = federation("mean", 3)
+    for party in range(3):
+        name = hushsum._native.Site(file.with_name(f"party-{party}.key"), False).public_key[:8].hex()
+        shutil.rmtree(file.with_name(f"ledger-{name}"))
+        file.with_name(f"ledger-{name}").touch()
+    assert train(Grid(shifting_app([1] * 3), 3, file), federation=file)[0] is None
+    assert "give hushsum-ledger" in caplog.text
+
+
+@pytest.mark.parametrize("prefix", ["module.", "_module.", "_orig_mod."])
+@pytest.mark.parametrize("rule", ["mean", "sign"])
+def test_a_wrapped_models_name_is_logged_beside_the_one_expected(caplog, rule, prefix):
+    def change(party, model):
+        return {(prefix if party == 4 else "") + name: array + 1 for name, array in model.items()}
+
+    MESSAGES.run(Grid(MESSAGES.app(change), 5), rule=rule)
+    assert parties(MESSAGES.reports[0]["included"]) == [0, 1, 2, 3]
+    [line] = [line for line in caplog.messages if "drops out" in line]
+    assert f'"{prefix}w"' in line
+    assert '"w"' in line

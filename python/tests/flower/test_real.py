@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shutil
 import socket
 import sys
 from pathlib import Path
@@ -39,6 +40,32 @@ def test_poison_under_ray(tmp_path, rule, learns):
     assert (accuracies[-1] > 0.7) == learns
 
 
+OWN_STRATEGY = """
+import torch
+
+class FedAvg(FedAvg):
+    def aggregate_train(self, number, replies):
+        arrays, metrics = super().aggregate_train(number, replies)
+        state = arrays.to_torch_state_dict()
+        torch.save(state, "{folder}/round-%d.pt" % number)
+        (torch.ones(500, 500) @ torch.ones(500, 500)).sum()
+        return arrays, metrics
+"""
+
+
+def test_a_strategy_of_ones_own_is_tried_beside_rays_threads(tmp_path):
+    app, saved = shutil.copytree(APP, tmp_path / "app"), tmp_path / "saved"
+    saved.mkdir()
+    with (app / "digits/server_app.py").open("a") as file:
+        file.write(OWN_STRATEGY.format(folder=saved))
+    with cluster(tmp_path, nodes=None) as running:
+        simulated = ("--federation-config", "num-supernodes=3 client-resources-num-cpus=1")
+        running.run(app, 'rule="mean" rounds=2 nodes=4', *simulated)
+        log, _ = finish(running)
+    assert (log.count("the mean of 3 of 3 nodes"), "could not be tried" in log) == (2, False)
+    assert sorted(path.name for path in saved.iterdir()) == ["round-1.pt", "round-2.pt"]
+
+
 def test_a_mean_on_a_superlink_survives_a_killed_node(tmp_path):
     with cluster(tmp_path, nodes=5, init="--rule mean") as running:
         running.run(APP, f'federation="{tmp_path}/federation.toml" rounds=2')
@@ -74,12 +101,14 @@ def test_a_site_can_pin_the_app(tmp_path):
         for name, reviewed in hashes.items():
             port = running.start_node(name, "--isolation", "process")
             running.wait_for(name, "SuperNode ID")
-            executor = [sys.executable, ROOT / "scripts/pinned_superexec.py", reviewed, "--insecure"]
+            executor = [sys.executable, "-m", "hushsum.flower.superexec", reviewed, "--insecure"]
             running.start(f"{name}-executor", *executor, "--runtime-api-address", f"127.0.0.1:{port}")
         running.run(app, "nodes=3 dim=1")
         running.wait_for("signed", "could not be verified")
         running.wait_for("other-executor", "is not the reviewed one")
         running.wait_for("reviewed", "Sent successfully")
+        # The node that refuses has replied, and has taken the next message.
+        running.wait_for("other", "Sent successfully", times=2)
         assert "raised an exception" not in running.log("reviewed-executor")
         assert ["Successfully installed" in running.log(f"{name}-executor") for name in hashes] == [
             True,

@@ -16,9 +16,8 @@ from flwr.server.workflow import DefaultWorkflow
 from flwr.serverapp import strategy as strategies
 from hushsum import InputError
 from hushsum.flower import _federation, _note, _shelf
-from lab import FIRST_NODE, Grid, parties, shifting_app, train
+from lab import FIRST_NODE, SIMULATED, Grid, parties, shifting_app, train
 
-SIMULATED = hushsum.flower.Mod(simulation=True)
 COARSE = ("--bits", 3, "--range", 8)
 """Finds odd shifts exactly, in few exchanges."""
 REPEAT = {"hushsum-allow-repeat": True}
@@ -93,30 +92,19 @@ def test_counters_are_exact_and_do_not_lengthen_a_short_search(bits, shift):
     assert reports[0]["exchanges"] == alike[0]["exchanges"]
 
 
-@pytest.mark.parametrize(("shift", "bits"), [(32767, 8), (-40_000, 8), (2**40, 64)])
-def test_a_counter_that_moves_too_far_fails_the_round_until_bits_is_raised(shift, bits):
+@pytest.mark.parametrize("bits", [8, 32, 64])
+@pytest.mark.parametrize("shift", [32767, -40_000, 2**31 + 12345, -(2**62) - 1])
+def test_a_counter_that_moves_far_keeps_the_leading_bits_of_its_move(shift, bits):
     grid = Grid(shifting_app([shift] * 4, mod=SIMULATED), 4)
-    model, reports = train(grid, model={"batches": np.array(7)}, rule="median", bits=bits)
-    if bits == 64:
-        assert model["batches"] == 7 + shift
-    else:
-        assert (model, reports[0]["blamed"]) == (None, [])
-        assert re.search('"batches" moved by 32767 or more.*set bits to 64', reports[0]["error"])
+    model, _ = train(grid, model={"tokens": np.array(7)}, rule="median", bits=bits)
+    lost = max(0, shift.bit_length() - {8: 10, 32: 26, 64: 64}[bits])
+    assert model["tokens"] == 7 + np.sign(shift) * (abs(shift) >> lost << lost)
 
 
-def test_a_sign_moves_only_floats():
-    start = {"w": np.ones(2, np.float32), "ids": np.arange(4), "mask": np.array([True, False])}
-    grid = Grid(shifting_app([0] * 4, mod=SIMULATED), 4)
-    model, _ = train(grid, model=start, rule="sign")
-    assert [array.tolist() for array in model.values()] == [[0, 0], [0, 1, 2, 3], [True, False]]
-    with pytest.raises(InputError, match="only floats"):
-        train(grid, model={"ids": start["ids"]}, rule="sign")
-
-
-def test_a_counter_that_spoils_a_bounded_mean_is_named():
-    grid, start = Grid(shifting_app([40] * 4, mod=SIMULATED), 4), {"batches": np.array(0)}
-    assert "such as 'batches'" in train(grid, model=start, rule="bounded-mean")[1][0]["error"]
-    assert train(grid, model=start, rule="bounded-mean", range=64)[0] == {"batches": 40}
+@pytest.mark.parametrize(("limit", "moved"), [(None, 1), (0.5, 0), (64, 40)])
+def test_a_counter_moves_no_further_than_the_range_of_a_bounded_mean(limit, moved):
+    grid, start = Grid(shifting_app([40] * 4, mod=SIMULATED), 4), {"batches": np.array(2**60 + 1)}
+    assert train(grid, model=start, rule="bounded-mean", range=limit)[0] == {"batches": 2**60 + 1 + moved}
 
 
 def test_a_model_that_can_never_work_is_refused():
@@ -231,14 +219,6 @@ def test_a_sample_of_the_members(federation, rule, options):
     samples = [[shifts[party] for party in parties(report["included"])] for report in reports]
     assert [len(sample) for sample in samples] == [5] * 3
     np.testing.assert_allclose(model["w"], 10 + getattr(np, rule)(samples, axis=1).sum(), atol=1e-5)
-
-
-def test_too_small_a_sample_says_what_would_fit(federation):
-    file = federation("mean", 10)
-    inner = strategies.FedAvg(fraction_train=0.4, fraction_evaluate=0)
-    model, reports = train(Grid(shifting_app([1] * 10), 10, file), inner, federation=file)
-    assert model is None
-    assert "at least 5, since the federation has faulty = 3" in reports[0]["error"]
 
 
 @pytest.mark.parametrize("exchange", range(5))
@@ -474,23 +454,6 @@ def test_the_legacy_workflow_refuses_what_cannot_work(federation):
         run_legacy(file, legacy.FedAvg())
     with pytest.raises(InputError, match='"median"'):
         run_legacy(file, legacy.Krum())
-
-
-@pytest.mark.parametrize(
-    "inner",
-    [
-        strategies.Krum(),
-        strategies.FedMedian(),
-        strategies.Bulyan(),
-        strategies.FedTrimmedAvg(),
-        strategies.QFedAvg(client_learning_rate=0.1),
-        strategies.DifferentialPrivacyServerSideFixedClipping(strategies.FedAvg(), 1, 1, 5),
-        strategies.DifferentialPrivacyClientSideFixedClipping(strategies.MultiKrum(), 1, 1, 5),
-    ],
-)
-def test_a_strategy_that_needs_each_update_is_refused(inner):
-    with pytest.raises(InputError, match=r'needs each client.*"median"'):
-        hushsum.flower.Strategy(inner)
 
 
 @pytest.mark.parametrize(

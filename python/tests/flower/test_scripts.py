@@ -1,4 +1,4 @@
-"""The scripts. A pinned site is Flower's own SuperNode and app process, with calls in place of sockets."""
+"""A pinned site, as Flower's own SuperNode and app process with calls in place of sockets, and local runs."""
 
 import dataclasses
 import hashlib
@@ -9,9 +9,8 @@ from unittest import mock
 
 import flower_local
 import lab  # noqa: F401 (it lets messages be made outside a run)
-import pinned_superexec
 import pytest
-from flwr.app import Message, RecordDict
+from flwr.app import Error, Message, RecordDict
 from flwr.cli.build import build_fab_from_disk
 from flwr.cli.install import install_from_fab
 from flwr.common.serde import message_from_proto, message_to_proto
@@ -26,6 +25,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.supernode import start_client_internal as loop
 from flwr.supernode.nodestate import NodeStateFactory
 from flwr.supernode.servicer.runtime import runtime_handlers as handlers
+from hushsum.flower import superexec
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pathspec")
 
@@ -81,7 +81,7 @@ class Site:
         if reply_to:
             loop._push_messages(self.state, self.store, lambda *_: (set(), ""), lambda *_: None)
 
-    def answer(self, reviewed):
+    def answer(self, reviewed, is_pinned=True):
         """Runs the next task, and returns its reply, if there is one."""
         kinds = [TaskType.CLIENT_APP, TaskType.AGENT_APP]
         taken = handlers.acquire_task(AcquireTaskRequest(supported_task_types=kinds), self.state)
@@ -90,23 +90,26 @@ class Site:
             insecure=True,
             root_certificates_path=None,
             runtime_dependency_install=False,
-            executor=pinned_superexec.PinnedExecutor(sha256(reviewed)),
+            executor=superexec.PinnedExecutor(sha256(reviewed)),
         )
         with mock.patch("subprocess.Popen") as self.started:
             plugin.launch_task(token=taken.token, task=taken.task)
-        if not self.started.called:
-            return None
         command = self.started.call_args.args[0]
-        sys.argv = command[command.index(pinned_superexec.__file__) :]
+        sys.argv = command[command.index(superexec.__name__) :]
         process = importlib.import_module("flwr.supernode.runtime.run_clientapp")
         around = "RuntimeHttpClient HeartbeatSender start_parent_process_monitor register_signal_handlers"
         around += " pull_and_inflate_object_from_tree push_message flwr_exit"
-        with mock.patch.multiple(process, **dict.fromkeys(around.split(), mock.DEFAULT)) as fakes:
+        with mock.patch.multiple(
+            process, Error=Error, **dict.fromkeys(around.split(), mock.DEFAULT)
+        ) as fakes:
             client = fakes["RuntimeHttpClient"].from_server_address()
             client.PullTaskInput = lambda request: handlers.pull_task_input(request, self.state, taken.task)
             client.PullMessages = lambda request: handlers.pull_messages(request, self.state, taken.task)
             fakes["pull_and_inflate_object_from_tree"].return_value = Message(RecordDict(), 7, "train")
-            pinned_superexec.main()
+            if is_pinned:
+                superexec.main()
+            else:
+                process.run_clientapp("unused", taken.token, True, runtime_dependency_install=False)
         return fakes["push_message"].call_args and fakes["push_message"].call_args.args[1]
 
 
@@ -126,7 +129,7 @@ def test_the_server_cannot_swap_the_app_of_a_task_that_has_passed(site, caplog):
     site.receive(reviewed, reply_to="x")
     site.receive(other, of_run=2, reply_to="y", run_id=1, fab_id="lab/other")
     site.receive(other)
-    assert (site.answer(reviewed), site.started.called) == (None, True)
+    assert "has reviewed" in site.answer(reviewed).error.reason
     assert f"{sha256(other)!r} is not the reviewed one" in caplog.text
     assert not (site.folder / "apps").exists()
 
@@ -143,14 +146,27 @@ def test_the_server_cannot_point_the_reviewed_app_at_another_folder(site):
 def test_a_pinned_site_starts_only_client_apps(site):
     reviewed = site.build("reviewed")
     site.receive(reviewed, primary_task_type=TaskType.AGENT_APP)
-    assert (site.answer(reviewed), site.started.called) == (None, False)
+    assert "has reviewed" in site.answer(reviewed).error.reason
+    assert not (site.folder / "apps").exists()
+
+
+def test_a_refused_app_gets_an_error_and_the_node_goes_on(site):
+    reviewed, other = site.build("reviewed"), site.build("other")
+    site.receive(other, fab_id="lab/other")
+    assert "has reviewed" in site.answer(reviewed).error.reason
+    assert not (site.folder / "apps").exists()
+    site.receive(reviewed, of_run=2)
+    assert list(site.answer(reviewed).content) == ["reviewed"]
 
 
 @pytest.mark.parametrize("code", ["{}", "@app.lifespan()\ndef _(context):\n    yield {}"])
-def test_a_pinned_site_keeps_exceptions_from_outside_the_mods(site, caplog, code):
-    reviewed = site.build("reviewed", code.format("float('a secret row')"))
+@pytest.mark.parametrize("is_pinned", [True, False])
+def test_exceptions_from_outside_the_mods_stay_on_the_node(site, caplog, code, is_pinned):
+    # A new process would make the package's own mod when the app imports it.
+    with_the_mod = "" if is_pinned else "import hushsum.flower\nhushsum.flower.Mod()\n"
+    reviewed = site.build("reviewed", with_the_mod + code.format("float('a secret row')"))
     site.receive(reviewed)
-    assert "secret" not in site.answer(reviewed).error.reason
+    assert "secret" not in site.answer(reviewed, is_pinned).error.reason
     assert "a secret row" in caplog.text
 
 
