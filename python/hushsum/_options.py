@@ -30,6 +30,7 @@ class Settings(TypedDict, total=False):
 
 class PlainOptions(Settings, total=False):
     weights: Iterable[int] | None
+    id: str | None
 
 
 class SimulateOptions(PlainOptions, total=False):

@@ -91,7 +91,7 @@ def test_parties_and_clients_keep_the_nesting(federation):
 
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(site, range(4)))
-    assert_same(results, [hushsum.plain("median", map(nested, range(4)), base=nested(1))] * 4)
+    assert_same(results, [hushsum.plain("median", map(nested, range(4)), base=nested(1), id="one")] * 4)
 
     aggregation = hushsum.Aggregation(file, id="two", like=nested(0))
     clients = {at: hushsum.Client(aggregation, nested(20 + min(at, 1)), key=keys[at]) for at in range(4)}

@@ -16,7 +16,10 @@ def test_parties_find_medians_round_after_round(federation):
         with hushsum.Party(file, key=key(file, number)) as party:
             model = {"w": np.zeros(3, np.float32)}
             for step in range(2):
-                model = party.aggregate({"w": model["w"] + number}, id=f"round-{step}", base=model)
+                change = [1, 8, 8, 9][number] * (step + 1)
+                model = party.aggregate({"w": model["w"] + change}, id=f"round-{step}", base=model)
+            with pytest.raises(hushsum.InputError, match="already entered"):
+                party.aggregate({"w": model["w"] + change}, id="on a new base", base=model)
             assert (party.number, party.report["counted"]) == (number, 4)
             with pytest.raises(hushsum.InputError, match="each id is used once"):
                 party.aggregate(model, id="round-0")
@@ -25,7 +28,7 @@ def test_parties_find_medians_round_after_round(federation):
         return model["w"].tolist()
 
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(site, range(4))) == [[4, 4, 4]] * 4
+        assert list(pool.map(site, range(4))) == [[24, 24, 24]] * 4
 
 
 def test_parties_and_the_command_share_a_mean(federation, command, tmp_path):

@@ -188,4 +188,5 @@ def test_bad_options_get_a_reason(folder, options, cause, monkeypatch, capsys):
 @pytest.mark.parametrize("parties", [4, 33, 260])
 def test_the_plain_median_is_numpys(dtype, parties):
     updates = np.random.default_rng(0).normal(0, 20, (parties, 1100)).astype(dtype)
-    assert np.array_equal(hushsum.plain("median", updates), np.sort(updates, axis=0)[parties // 2])
+    median, ordered = hushsum.plain("median", updates), np.sort(updates, axis=0)
+    assert np.all((median == ordered[parties // 2]) | (median == ordered[(parties - 1) // 2]))

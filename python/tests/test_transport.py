@@ -92,7 +92,9 @@ def test_a_median_runs_through_restarts(federation):
     clients = run(
         {party: Client(aggregation, LIKE + party, key=key(file, party)) for party in range(4)}, restart
     )
-    assert [client.result().value.tolist() for client in clients.values()] == [[2, 2]] * 4
+    median = hushsum.plain("median", [LIKE + party for party in range(4)], bits=8, id="one").tolist()
+    assert set(median) <= {1, 2}
+    assert [client.result().value.tolist() for client in clients.values()] == [median] * 4
 
 
 @pytest.mark.parametrize("rule", ["mean", "median"])

@@ -103,8 +103,10 @@ pub fn plain(words: &[String], updates: &[Update], base: Option<&Update>) -> Res
         choice: Choice,
         #[arg(long, value_parser = whole::<u64>, value_delimiter = ',')]
         weights: Option<Vec<u64>>,
+        #[arg(long)]
+        id: Option<String>,
     }
-    let Weighted { choice: Choice { rule, settings }, weights } = parse(words, &[])?;
-    let inputs = Inputs { updates, weights: weights.as_deref(), base };
+    let Weighted { choice: Choice { rule, settings }, weights, id } = parse(words, &[])?;
+    let inputs = Inputs { updates, weights: weights.as_deref(), base, id: id.as_deref() };
     hushsum::plain(rule.rule, inputs, &settings.options()).map_err(failed)
 }

@@ -9,9 +9,9 @@ pub const RULES: &str = "\
 Rules through an untrusted server:
   sum, mean     The weighted sum or mean of the parties that stay
 Rules on committees, with no server, that withstand cheating parties:
-  median        The median of each coordinate; the upper one for an even number of parties
+  median        The median of each coordinate; of an even number, either middle value
   quantile      The value of rank floor(q * N) + 1
-  sign          1 where at least half of the values are positive, -1 elsewhere
+  sign          The sign of the median: -1, 0 or 1
   bounded-mean  The mean of values that are proved to lie in a range";
 
 #[derive(clap::Args)]
@@ -49,10 +49,10 @@ pub struct Settings {
 
     /// Bits to a value, or steps of a search: fewer are cheaper and coarser
     ///
-    /// Sum and mean: with --range, the compact encoding of B bits to a value, in place of 64.
+    /// Sum and mean: with --range, the compact encoding of B bits to a value, in place of 64 or 128.
     ///
-    /// Median and quantile: alone, B steps of float search, which find the B leading bits of each
-    /// result; with --range, B steps of linear search. By default the result is exact. Integer and
+    /// Median and quantile: alone, B steps of float search, which round each result to its B leading
+    /// bits; with --range, B steps of linear search. By default the result is exact. Integer and
     /// bool tensors are always searched exactly.
     ///
     /// Bounded-mean: the bits of each value, 24 by default.
@@ -83,8 +83,7 @@ pub struct Settings {
 
     /// Committee rules: what a party's exit in mid-search does [default: continue]
     ///
-    /// If the search continues, counts from before and after reveal on which side of the result each
-    /// of that party's values lies, and much of the value where it was near the result.
+    /// If the search continues, that party's last vote stands.
     #[arg(long, value_parser = choice::<OnExit>())]
     on_exit: Option<OnExit>,
 

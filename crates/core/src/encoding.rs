@@ -1,14 +1,14 @@
 //! What both protocols do to a value on its way in and out: take the difference from the base
 //! model, check or clip it, put it on a grid, and add the base back.
 
-use hushsum_math::Keystream;
 use hushsum_math::simd::vectorized;
+use hushsum_math::wipe;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::crypto::{Digest, Secret};
-use crate::tensor::find;
-use crate::{InputError, Layout, Tensor, TensorSpec, Update};
+use crate::noise::Noise;
+use crate::tensor::{find, nearest};
+use crate::{DType, InputError, Layout, Tensor, TensorSpec, Update};
 
 /// The most values that the functions here take at once; they fit the first-level cache.
 pub(crate) const BLOCK: usize = 1024;
@@ -16,36 +16,63 @@ pub(crate) const BLOCK: usize = 1024;
 /// One tensor of the layout, with its part of the base model, if there is one.
 #[derive(Clone, Copy)]
 pub(crate) struct Frame<'a> {
+    /// The tensor's place in the layout.
+    pub index: usize,
     pub spec: &'a TensorSpec,
     pub base: Option<&'a Tensor>,
 }
 
 impl<'a> Frame<'a> {
-    pub fn new(layout: &'a Layout, base: Option<&'a Update>, tensor: usize) -> Self {
-        Self { spec: &layout.tensors()[tensor], base: base.map(|base| &base.tensors()[tensor]) }
+    pub fn new(layout: &'a Layout, base: Option<&'a Update>, index: usize) -> Self {
+        Self { index, spec: &layout.tensors()[index], base: base.map(|base| &base.tensors()[index]) }
     }
 
     /// Reads a block of `tensor` from `start` on, less the base, and refuses what is not finite.
-    /// A value with the base's own bits gives zero, so a frozen infinite buffer passes.
     pub fn read(&self, tensor: &Tensor, start: usize, out: &mut [f64]) -> Result<(), InputError> {
-        tensor.read_floats(start, out);
-        if let Some(base) = self.base {
-            let bases = &mut [0.0; BLOCK][..out.len()];
-            base.read_floats(start, bases);
-            vectorized(
-                #[inline(always)]
-                || {
-                    for (value, base) in out.iter_mut().zip(bases) {
-                        let moved = u64::from(value.to_bits() != base.to_bits()).wrapping_neg();
-                        *value = f64::from_bits((*value - *base).to_bits() & moved);
-                    }
-                },
-            );
-        }
+        self.difference(tensor, start, out);
         match find(out, |value| !value.is_finite()) {
             Some(at) => Err(InputError::NotFinite { tensor: self.name(), index: start + at, value: out[at] }),
             None => Ok(()),
         }
+    }
+
+    /// Reads a block of `tensor` from `start` on, less the base. A value with the base's own bits gives zero,
+    /// so a frozen infinite buffer passes.
+    pub fn difference(&self, tensor: &Tensor, start: usize, out: &mut [f64]) {
+        let Some(base) = self.base else { return tensor.read_floats(start, out) };
+        if let dtype @ (DType::Int64 | DType::Uint64) = tensor.dtype() {
+            // A float64 would round such an integer, but it holds each half of one.
+            let halves =
+                |bits: u64| [(bits ^ dtype.sign_bit()) >> 32, bits].map(|half| f64::from(half as u32));
+            dtype.read_bits(tensor.bytes_from(start), bytemuck::cast_slice_mut(out));
+            let bases = self.base_bits(start, out.len());
+            for (value, base) in out.iter_mut().zip(bases) {
+                let ([high, low], [base_high, base_low]) = (halves(value.to_bits()), halves(base));
+                *value = (high - base_high) * 2f64.powi(32) + (low - base_low);
+            }
+            return;
+        }
+        let bases = &mut [0.0; BLOCK][..out.len()];
+        tensor.read_floats(start, out);
+        base.read_floats(start, bases);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (value, base) in out.iter_mut().zip(bases) {
+                    let moved = u64::from(value.to_bits() != base.to_bits()).wrapping_neg();
+                    *value = f64::from_bits((*value - *base).to_bits() & moved);
+                }
+            },
+        );
+    }
+
+    /// The bit patterns of `len` values of the base model from `start` on, or zeros.
+    pub fn base_bits(&self, start: usize, len: usize) -> [u64; BLOCK] {
+        let mut bits = [0; BLOCK];
+        if let Some(base) = self.base {
+            base.dtype().read_bits(base.bytes_from(start), &mut bits[..len]);
+        }
+        bits
     }
 
     /// Clamps a block to `±range` if `clip` is set, and otherwise refuses a value beyond it.
@@ -81,6 +108,9 @@ impl<'a> Frame<'a> {
     /// As [`write`](Self::write), but a result beyond the dtype stops at its end. Otherwise a cheater could
     /// fail a robust rule by dragging it there, and no unsigned tensor would survive a sign vote.
     pub fn write_nearest(&self, start: usize, values: &mut [f64], out: &mut [u8]) -> Result<(), InputError> {
+        if !self.spec.dtype.is_float() {
+            return self.write_nearest_integers(start, values, out);
+        }
         self.add_base(start, values);
         let (lowest, highest) = self.spec.dtype.limits();
         vectorized(
@@ -92,6 +122,19 @@ impl<'a> Frame<'a> {
             },
         );
         Self { base: None, ..*self }.write(start, values, out)
+    }
+
+    /// Adds in integers, since a float64 would move a large counter that nobody changed.
+    fn write_nearest_integers(&self, start: usize, values: &[f64], out: &mut [u8]) -> Result<(), InputError> {
+        let dtype = self.spec.dtype;
+        let (lowest, highest) = dtype.integers().into_inner();
+        let sum = |(value, base): (&f64, u64)| {
+            // The base's last bit goes with the value, so that a tie rounds the whole sum to even.
+            let (even, odd) = (dtype.integer(base & !1), (base & 1) as f64);
+            even.saturating_add((value + odd).round_ties_even() as i128).clamp(lowest, highest)
+        };
+        let sums = values.iter().zip(self.base_bits(start, values.len())).map(sum);
+        dtype.write_integers(sums, out).map_err(|at| self.overflow(start + at, values[at]))
     }
 
     fn add_base(&self, start: usize, values: &mut [f64]) {
@@ -143,32 +186,51 @@ impl Grid {
         (position + 1.0 - self.half()) * self.step()
     }
 
-    /// The first point at or above each value of a confined block.
-    pub(crate) fn round_up(&self, values: &[f64], points: &mut [u64]) {
-        points.fill(0);
-        self.round(values, points);
+    /// The number of the cell that each value lies in, for a search.
+    ///
+    /// A cell is the stretch between two points, but zero has one to itself, so that what nobody changed stays as it
+    /// is. To make room for it, the outermost cell on either side is twice as wide.
+    pub(crate) fn cells(&self, values: &[f64], cells: &mut [u64]) {
+        let (outermost, step) = (self.half() - 1.0, self.step());
+        vectorized(
+            #[inline(always)]
+            || {
+                for (cell, value) in cells.iter_mut().zip(values) {
+                    let from_zero = (value / step).abs().ceil().min(outermost).copysign(*value);
+                    *cell = nearest(outermost + from_zero);
+                }
+            },
+        );
+    }
+
+    /// The middle of one of the [`cells`](Self::cells).
+    pub(crate) fn middle(&self, cell: u64) -> f64 {
+        let outermost = self.half() - 1.0;
+        let from_zero = (cell as f64 - outermost).min(outermost);
+        let is_whole = from_zero == 0.0 || from_zero.abs() == outermost;
+        (from_zero - if is_whole { 0.0 } else { 0.5f64.copysign(from_zero) }) * self.step()
     }
 
     /// One of the two points around each value of a confined block, such that the expected point is
     /// the value. Values below the lowest point, within one step of `-range`, always round up.
-    /// `block` must differ from call to call.
-    pub(crate) fn round_randomly(&self, values: &[f64], dither: &Dither, block: u64, points: &mut [u64]) {
-        let noise = &mut [0u32; BLOCK][..values.len().next_multiple_of(4)];
-        dither.0.fill(block * (BLOCK as u64 / 4), bytemuck::cast_slice_mut(noise));
-        points.iter_mut().zip(noise).for_each(|(point, noise)| *point = (*noise).into());
-        self.round(values, points);
-    }
-
-    /// Rounds up, after stepping down by the fraction of a step, in units of 2^-32, that each point holds.
-    fn round(&self, values: &[f64], points: &mut [u64]) {
+    /// The block lies in this `tensor`, from `start` on.
+    pub(crate) fn round_randomly(
+        &self,
+        values: &[f64],
+        dither: &Noise,
+        (tensor, start): (usize, usize),
+        points: &mut [u64],
+    ) {
         /// Adding this leaves a small whole number in the low bits, without a slow conversion.
         const SHIFT: f64 = (1u64 << 52) as f64;
         let (half, step) = (self.half(), self.step());
+        let noise = &mut [0; BLOCK][..values.len()];
+        dither.fill(tensor, start, noise);
         vectorized(
             #[inline(always)]
             || {
-                for (point, value) in points.iter_mut().zip(values) {
-                    let (exact, noise) = (value / step, f64::from(*point as u32) / 2f64.powi(32));
+                for ((point, value), &noise) in points.iter_mut().zip(values).zip(&*noise) {
+                    let (exact, noise) = (value / step, f64::from(noise) / 2f64.powi(32));
                     // Subtracting the noise from a large position would round it away.
                     let position = exact.ceil() - f64::from(noise > 1.0 - (exact.ceil() - exact));
                     let number = (position + half - 1.0).max(0.0).min(2.0 * half - 1.0);
@@ -176,21 +238,11 @@ impl Grid {
                 }
             },
         );
+        wipe(noise);
     }
 
     fn half(&self) -> f64 {
         (1u64 << (self.bits - 1)) as f64
-    }
-}
-
-/// The noise of stochastic rounding. It is drawn from a hash of the update, so it is unrelated between
-/// updates, and a run without cryptography can repeat it. If it also depended on the party, a sum would
-/// show who sent an update that is known.
-pub(crate) struct Dither(Keystream);
-
-impl Dither {
-    pub fn new(update: &Digest) -> Self {
-        Self(Secret::new(*update).derive("dither", &()).keystream())
     }
 }
 
@@ -206,20 +258,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_grid_holds_zero_and_the_top_of_the_range() {
-        let grid = Grid::new(3, 2.0).unwrap();
-        let mut points = [0; 6];
-        grid.round_up(&[-2.0, -1.5, -0.0, 1e-300, 1.9, 2.0], &mut points);
-        assert_eq!(points.map(|point| grid.value(point as f64)), [-1.5, -1.5, 0.0, 0.5, 2.0, 2.0]);
+    fn zero_has_a_cell_and_the_others_mirror_each_other() {
+        let grid = Grid::new(3, 4.0).unwrap();
+        let mut cells = [0; 9];
+        grid.cells(&[-4.0, -2.1, -1.2, -1e-300, -0.0, 1e-300, 1.2, 2.1, 4.0], &mut cells);
+        assert_eq!(cells.map(|cell| grid.middle(cell)), [-3.0, -3.0, -1.5, -0.5, 0.0, 0.5, 1.5, 3.0, 3.0]);
     }
 
     #[test]
     fn random_rounding_has_no_bias() {
-        let (grid, dither) = (Grid::new(8, 1.0).unwrap(), Dither::new(&[1; 32]));
+        let (grid, dither) = (Grid::new(8, 1.0).unwrap(), Noise::dither(&vec![0f32].into(), &[1; 32]));
         let mut total = 0.0;
         for block in 0..10 {
             let mut points = [0; 1000];
-            grid.round_randomly(&[0.3 * grid.step(); 1000], &dither, block, &mut points);
+            grid.round_randomly(&[0.3 * grid.step(); 1000], &dither, (0, 1000 * block), &mut points);
             total += points.iter().map(|&point| grid.value(point as f64)).sum::<f64>();
         }
         assert!((total / 10_000.0 / grid.step() - 0.3).abs() < 0.02);

@@ -24,11 +24,11 @@ named! {
         Sum,
         /// The weighted mean, through a server.
         Mean,
-        /// The median: the upper one, if the number of parties is even.
+        /// The median. Of an even number of values it is either middle one, by a coin.
         Median,
         /// The value of rank `floor(q * parties) + 1`.
         Quantile,
-        /// 1 where at least half of the values are positive, and -1 elsewhere.
+        /// The sign of the median: -1, 0 or 1.
         Sign,
         /// The mean of values that are proved to lie in a range.
         BoundedMean,
@@ -60,8 +60,7 @@ named! {
     /// What a party's exit does to a search that has begun.
     #[derive(Default)]
     pub enum OnExit {
-        /// The search goes on. Counts from before and after reveal on which side of the result each
-        /// of that party's values lies, and much of the value where it was near the result.
+        /// The search goes on, and that party's last vote stands.
         #[default]
         Continue,
         /// The aggregation fails, and names the party.

@@ -1,7 +1,9 @@
 //! The rules without the cryptography.
 
+use rayon::prelude::*;
+
 use crate::session::check_base;
-use crate::{InputError, Layout, Options, Plan, Rule, Update, committee, sum};
+use crate::{InputError, Layout, Options, Plan, Rule, Tensor, Update, committee, sum};
 
 /// The inputs of all parties, in one place.
 #[derive(Clone, Copy)]
@@ -12,6 +14,8 @@ pub struct Inputs<'a> {
     pub weights: Option<&'a [u64]>,
     /// The model that updates are taken relative to.
     pub base: Option<&'a Update>,
+    /// The aggregation's id, from which a median draws its coins. By default the updates give one.
+    pub id: Option<&'a str>,
 }
 
 /// The weights are private.
@@ -27,12 +31,21 @@ impl std::fmt::Debug for Inputs<'_> {
 impl<'a> Inputs<'a> {
     /// Updates with no weights or base.
     pub fn new(updates: &'a [Update]) -> Self {
-        Self { updates, weights: None, base: None }
+        Self { updates, weights: None, base: None, id: None }
     }
 
     /// A party's weight.
     pub fn weight(&self, party: usize) -> u64 {
         self.weights.map_or(1, |weights| weights[party])
+    }
+
+    /// The id that was given, or else one that changes with the updates, as a real one does from round to round.
+    pub fn id(&self) -> String {
+        let derived = || {
+            let tensors = self.updates.par_iter().flat_map(Update::tensors);
+            format!("{:032x}", tensors.map(Tensor::checksum).reduce(|| 0, u128::wrapping_add))
+        };
+        self.id.map_or_else(derived, String::from)
     }
 
     /// The options, with what only whoever holds all inputs knows: the largest weight.

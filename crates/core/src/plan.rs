@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::chance::MAX_PARTIES;
-use crate::{InputError, Layout, Options, Rule, committee, sum};
+use crate::{InputError, Layout, Options, Rule, Update, committee, sum};
 
 /// Every parameter of an aggregation. All parties derive the same plan from the same settings.
 #[derive(Debug, Clone, Serialize)]
@@ -24,6 +24,14 @@ impl Plan {
             true => Self::Sum(sum::Plan::new(rule, parties, layout, options)?),
             false => Self::Committee(committee::Plan::new(rule, parties, layout, options)?),
         })
+    }
+
+    /// The same plan for differences from this base model, or from none. Only a sum's traffic depends on it.
+    pub fn with_base(self, base: Option<&Update>) -> Result<Self, InputError> {
+        match self {
+            Self::Sum(plan) => plan.with_base(base).map(Self::Sum),
+            Self::Committee(_) => Ok(self),
+        }
     }
 
     /// What a run without faults costs.

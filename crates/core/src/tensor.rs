@@ -7,6 +7,7 @@ use half::{bf16, f16};
 use hushsum_math::simd::vectorized;
 use hushsum_math::{Wiped, wipe};
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
 
 use crate::InputError;
 
@@ -192,6 +193,16 @@ impl DType {
         (-highest, highest)
     }
 
+    /// The bit pattern of the highest finite value of a float type.
+    pub(crate) fn largest_float_bits(self) -> u64 {
+        match self {
+            Self::Float16 => f16::MAX.to_bits().into(),
+            Self::Bfloat16 => bf16::MAX.to_bits().into(),
+            Self::Float32 => f32::MAX.to_bits().into(),
+            _ => f64::MAX.to_bits(),
+        }
+    }
+
     /// The value of an integer or bool with this bit pattern.
     #[inline]
     pub(crate) fn integer(self, bits: u64) -> i128 {
@@ -350,6 +361,11 @@ impl Tensor {
     /// The values, little-endian and in C order.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
+    }
+
+    /// Tells tensors with different bytes apart, at the speed of memory. It is no cryptographic hash.
+    pub(crate) fn checksum(&self) -> u128 {
+        XxHash3_128::oneshot(&self.bytes)
     }
 
     /// The bytes from value `start` on.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use hushsum_math::bits::BitRows;
+use hushsum_math::bits::{BitRows, Packing};
 use hushsum_math::proof::{Shape, Verifier, Witness};
 use hushsum_math::{Code, Decoder, Domain, F, Keystream};
 use rand::prelude::*;
@@ -19,7 +19,7 @@ fn dealing(criterion: &mut Criterion) {
     for (members, tolerated) in [(10, 2), (100, 24), (333, 67)] {
         let slots = members - 3 * tolerated;
         let code = Code::new(&Domain::new(members + slots), members, tolerated, slots);
-        let bits = BitRows::new(slots, &[&plane], BITS);
+        let bits = BitRows::new(&Packing::new(slots, [BITS]), &[&plane]);
         let shape = Shape { bit_rows: bits.rows(), random_rows: 0 };
         let seeds: Vec<_> = (0..tolerated).map(|member| (member, Keystream::new(&rng.random()))).collect();
         let own = Keystream::new(&rng.random());

@@ -1,5 +1,7 @@
 //! Vectors of bits, 64 to a word, lowest first. No branch or address depends on a bit.
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 use fearless_simd::u32x16;
 
@@ -51,6 +53,50 @@ pub fn below(numbers: &[u32], limit: u32) -> Vec<u64> {
 /// 128 consecutive rows of one slot, as eight vectors' worth of bits.
 pub(crate) type Block = [u16; 8];
 
+/// Where the bits of a plane go in rows of several slots.
+///
+/// The plane is cut into *bands*, and each band has rows of its own, which it fills slot after slot. So when
+/// the last band is dropped, all other bits keep their places.
+#[derive(Debug, Clone)]
+pub struct Packing {
+    slots: usize,
+    /// The number of bits in each band.
+    bands: Vec<usize>,
+}
+
+/// Bits that follow each other in a plane, and in one slot.
+pub struct Run {
+    /// Their places in the plane.
+    pub bits: Range<usize>,
+    /// Their slot.
+    pub slot: usize,
+    /// The row of the first.
+    pub row: usize,
+}
+
+impl Packing {
+    /// The packing of bands with these numbers of bits.
+    pub fn new(slots: usize, bands: impl Into<Vec<usize>>) -> Self {
+        Self { slots, bands: bands.into() }
+    }
+
+    /// The rows that one plane takes.
+    pub fn rows(&self) -> usize {
+        self.bands.iter().map(|bits| bits.div_ceil(self.slots)).sum()
+    }
+
+    /// All runs, in the order of the plane.
+    pub fn runs(&self) -> impl Iterator<Item = Run> {
+        let (mut next_bit, mut next_row) = (0, 0);
+        self.bands.iter().flat_map(move |&len| {
+            let (first, row, rows) = (next_bit, next_row, len.div_ceil(self.slots));
+            (next_bit, next_row) = (first + len, row + rows);
+            let edge = move |slot: usize| first + len.min(slot * rows);
+            (0..self.slots).map(move |slot| Run { bits: edge(slot)..edge(slot + 1), slot, row })
+        })
+    }
+}
+
 /// The secrets of a dealing: a bit in each slot of each row.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct BitRows {
@@ -60,17 +106,15 @@ pub struct BitRows {
 }
 
 impl BitRows {
-    /// Lays out `len` bits of each plane. With `r = ceil(len / slots)`, bit `i` of plane `p` goes to
-    /// slot `i / r` of row `p * r + i % r`.
-    pub fn new(slots: usize, planes: &[&[u64]], len: usize) -> Self {
-        let per_plane = len.div_ceil(slots);
+    /// Packs each plane into rows, one plane after the other.
+    pub fn new(packing: &Packing, planes: &[&[u64]]) -> Self {
+        let per_plane = packing.rows();
         let rows = planes.len() * per_plane;
         let stride = Self::words_per_slot(rows);
-        let mut words = Wiped::zeros(slots * stride);
-        for (slot, out) in words.chunks_exact_mut(stride).enumerate() {
-            let start = slot * per_plane;
+        let mut words = Wiped::zeros(packing.slots * stride);
+        for Run { bits, slot, row } in packing.runs() {
             for (index, plane) in planes.iter().enumerate() {
-                copy(plane, start, out, index * per_plane, per_plane.min(len.saturating_sub(start)));
+                copy(plane, bits.start, &mut words[slot * stride..], index * per_plane + row, bits.len());
             }
         }
         Self { rows, words }
@@ -132,10 +176,25 @@ mod tests {
     }
 
     #[test]
+    fn bits_keep_their_places_when_a_later_band_is_dropped() {
+        let places = |bands: &[usize]| {
+            let packing = Packing::new(3, bands);
+            Vec::from_iter(
+                packing.runs().flat_map(|run| run.bits.zip((run.row..).map(move |row| (run.slot, row)))),
+            )
+        };
+        assert_eq!(
+            places(&[4, 2]),
+            [(0, (0, 0)), (1, (0, 1)), (2, (1, 0)), (3, (1, 1)), (4, (0, 2)), (5, (1, 2))]
+        );
+        assert_eq!(places(&[4]), places(&[4, 2])[..4]);
+    }
+
+    #[test]
     fn lays_out_planes_and_nothing_else() {
         let planes: [[u64; 8]; 3] = StdRng::seed_from_u64(2).random();
         for (slots, len) in [(1, 512), (3, 500), (7, 8), (5, 1)] {
-            let rows = BitRows::new(slots, &planes.each_ref().map(|plane| &plane[..]), len);
+            let rows = BitRows::new(&Packing::new(slots, [len]), &planes.each_ref().map(|plane| &plane[..]));
             let r = len.div_ceil(slots);
             for (slot, words) in rows.words.chunks(rows.words.len() / slots).enumerate() {
                 for row in 0..64 * words.len() {

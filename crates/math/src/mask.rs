@@ -3,33 +3,34 @@
 use bytemuck::Pod;
 
 use crate::simd::vectorized;
-use crate::{Keystream, wipe};
+use crate::{Keystream, pack, wipe};
 
 /// Words in a block. Each block has a part of the keystream to itself, whatever the width of its words.
 pub const BLOCK: usize = 1024;
 
 /// A pseudorandom vector, and its sign.
 pub struct Mask {
-    /// The vector's words, little-endian: 32 bits each if that is enough, and otherwise 64.
+    /// The vector's words, little-endian: 32, 64 or 128 bits each, whichever is enough.
     pub stream: Keystream,
     /// Whether it is subtracted. This is public.
     pub subtract: bool,
 }
 
 /// Adds the masks to the low `bits` bits of `words`, which start at block `first` of the vector.
-/// Higher bits are left undefined.
+/// Higher bits are left undefined. With 128 bits, each two words are one number, the low half first.
 pub fn apply(masks: &[Mask], bits: u32, first: usize, words: &mut [u64]) {
     for (words, block) in words.chunks_mut(BLOCK).zip(first..) {
         match bits {
             ..=32 => add(masks, block, words, u32::wrapping_add, u32::wrapping_sub),
-            _ => add(masks, block, words, u64::wrapping_add, u64::wrapping_sub),
+            ..=64 => add(masks, block, words, u64::wrapping_add, u64::wrapping_sub),
+            _ => add_double(masks, block, words.as_chunks_mut().0),
         }
     }
 }
 
 /// Aligned so that no vector load straddles two cache lines.
 #[repr(align(64))]
-struct Block<W>([W; BLOCK]);
+struct Block<W, const N: usize>([W; N]);
 
 #[inline(always)]
 fn add<W: Pod + Into<u64>>(
@@ -40,6 +41,30 @@ fn add<W: Pod + Into<u64>>(
     minus: impl Fn(W, W) -> W,
 ) {
     let total = &mut Block([W::zeroed(); BLOCK]).0[..words.len()];
+    sum(masks, block, total, plus, minus);
+    vectorized(
+        #[inline(always)]
+        || words.iter_mut().zip(&*total).for_each(|(word, &total)| *word = word.wrapping_add(total.into())),
+    );
+    wipe(total);
+}
+
+fn add_double(masks: &[Mask], block: usize, numbers: &mut [[u64; 2]]) {
+    let total = &mut Block([0; BLOCK / 2]).0[..numbers.len()];
+    sum(masks, block, total, u128::wrapping_add, u128::wrapping_sub);
+    pack::add_doubles(bytemuck::cast_slice(total), numbers);
+    wipe(total);
+}
+
+/// Adds one block of each mask to `total`.
+#[inline(always)]
+fn sum<W: Pod>(
+    masks: &[Mask],
+    block: usize,
+    total: &mut [W],
+    plus: impl Fn(W, W) -> W,
+    minus: impl Fn(W, W) -> W,
+) {
     let counter = block as u64 * (BLOCK * size_of::<u64>() / Keystream::BLOCK) as u64;
     for mask in masks {
         match mask.subtract {
@@ -47,11 +72,6 @@ fn add<W: Pod + Into<u64>>(
             true => mask.stream.merge(counter, total, &minus),
         }
     }
-    vectorized(
-        #[inline(always)]
-        || words.iter_mut().zip(&*total).for_each(|(word, &total)| *word = word.wrapping_add(total.into())),
-    );
-    wipe(total);
 }
 
 #[cfg(test)]
@@ -64,7 +84,7 @@ mod tests {
             |(seed, subtract): &([u8; 32], bool)| Mask { stream: Keystream::new(seed), subtract: *subtract };
         let mut words = vec![0; len];
         apply(&seeds.iter().map(mask).collect::<Vec<_>>(), bits, first, &mut words);
-        words.iter().map(|word| word & u64::MAX >> (64 - bits)).collect()
+        words.iter().map(|word| word & u64::MAX >> (64 - bits.min(64))).collect()
     }
 
     #[test]
@@ -78,8 +98,16 @@ mod tests {
     }
 
     #[test]
+    fn double_words_carry_from_the_low_half() {
+        let double = |seeds| bytemuck::pod_collect_to_vec::<u64, u128>(&masked(seeds, 128, 0, 2000));
+        let seeds = [([1; 32], false), ([2; 32], true)];
+        let apart = double(&seeds[..1]).into_iter().zip(double(&seeds[1..]));
+        assert_eq!(double(&seeds), Vec::from_iter(apart.map(|(first, second)| first.wrapping_add(second))));
+    }
+
+    #[test]
     fn opposite_masks_cancel_at_every_width() {
-        for bits in [1, 26, 32, 33, 64] {
+        for bits in [1, 26, 32, 33, 64, 128] {
             let seeds = [([1; 32], false), ([2; 32], true), ([1; 32], true)];
             assert_eq!(masked(&seeds, bits, 0, 2100), masked(&seeds[1..2], bits, 0, 2100));
         }

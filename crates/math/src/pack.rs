@@ -44,6 +44,14 @@ pub fn unpack_add(bytes: &[u8], bits: u32, sums: &mut [u64]) {
     unpack_with(bytes, bits, sums, u64::wrapping_add);
 }
 
+/// Adds little-endian numbers of 128 bits to `sums`, each of which is two words, the low half first.
+pub fn add_doubles(bytes: &[u8], sums: &mut [[u64; 2]]) {
+    check(2 * sums.len(), 64, bytes.len());
+    for (sum, &term) in sums.iter_mut().zip(bytes.as_chunks().0) {
+        *sum = bytemuck::cast(bytemuck::cast::<_, u128>(*sum).wrapping_add(u128::from_le_bytes(term)));
+    }
+}
+
 fn check(words: usize, bits: u32, bytes: usize) {
     assert!((1..=64).contains(&bits), "a word has from 1 to 64 bits");
     assert_eq!(bytes, packed_len(words, bits), "the bytes do not match the words");

@@ -135,7 +135,10 @@ impl Party {
         let site = sum::Site { identity: self.identity.clone(), ledger: deferred.clone() };
         let client = sum::Client::new(job.clone(), site, update, weight, Rng::system())?;
         // The client would find out only when it is about to upload, and keep the others waiting.
-        ledger.check_vector(client.update_digest()).map_err(InputError::from)?;
+        client
+            .update_digests()
+            .try_for_each(|digest| ledger.check_vector(digest))
+            .map_err(InputError::from)?;
 
         let message = plan.max_message_len();
         let entry = Entry {

@@ -63,6 +63,7 @@ pub fn simulate_plan(
     let (rule, engine, layout) = (scenario.rule, scenario.engine, inputs.layout(scenario.rule)?);
     let (parties, dim) = (inputs.updates.len(), layout.values());
     scenario.check(parties)?;
+    let plan = plan.with_base(inputs.base)?;
 
     let mut rng = scenario.repeat.map_or_else(Rng::system, Rng::insecure_from_seed);
     let identities: Vec<Identity> = (0..parties).map(|_| Identity::generate(&mut rng)).collect();
@@ -71,7 +72,7 @@ pub fn simulate_plan(
     let session = Session {
         base: inputs.base.cloned(),
         beacon: Some(beacon),
-        ..Session::new("simulation", roster, layout)
+        ..Session::new(inputs.id(), roster, layout)
     };
 
     let stage = Stage { scenario, inputs, session, identities, rng, progress };

@@ -31,7 +31,11 @@ fn sum(plan: &sum::Plan) -> Rows {
 }
 
 fn committee(plan: &committee::Plan) -> Rows {
-    let (tree, rank) = (plan.tree(), plan.rank());
+    let tree = plan.tree();
+    let rank = match plan.lowest_rank() {
+        lowest if lowest < plan.rank() => format!("{lowest} or {}", plan.rank()),
+        rank => rank.to_string(),
+    };
     let method = match plan.keys() {
         Keys::Float { bits: 64 } => {
             format!("an exact search for rank {rank}, one step for each bit of a value")
@@ -40,7 +44,7 @@ fn committee(plan: &committee::Plan) -> Rows {
         Keys::Linear(grid) => {
             format!("a search for rank {rank} within ±{:?}, in {} steps", grid.range, grid.bits)
         }
-        Keys::Sign => "one vote on the sign of each value".into(),
+        Keys::Sign => "a search for the sign of the median, in 2 steps".into(),
         Keys::Mean(grid) => format!("a sum of {}-bit values within ±{:?}", grid.bits, grid.range),
     };
     let committees = match tree.levels[..] {

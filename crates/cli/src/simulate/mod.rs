@@ -47,6 +47,11 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     base: Option<PathBuf>,
 
+    /// The aggregation's id, which picks between two middle values as in a real run [default: derived from
+    /// the updates]
+    #[arg(long)]
+    id: Option<String>,
+
     /// Committee rules: the way in which committees count
     #[arg(long, value_parser = choice::<Engine>(), default_value_t)]
     engine: Engine,
@@ -140,7 +145,12 @@ impl Args {
         if let Some(dim) = self.dim {
             updates = hushsum_sim::generate(parties, dim, 0);
         }
-        let inputs = Inputs { updates: &updates, weights: self.weights.as_deref(), base: base.as_ref() };
+        let inputs = Inputs {
+            updates: &updates,
+            weights: self.weights.as_deref(),
+            base: base.as_ref(),
+            id: self.id.as_deref(),
+        };
         let progress = Progress::new(scenario.rule.to_string());
         let simulated = hushsum_sim::simulate_plan(&scenario, plan, inputs, &mut |done| {
             progress.set(done);
@@ -169,7 +179,8 @@ impl Args {
         };
         let plan = self.plan(&scenario, updates.as_ref().map_or(parties, Vec::len), &layout)?;
         let updates = updates.unwrap_or_else(|| hushsum_sim::generate(parties, dim, 0));
-        let inputs = Inputs { updates: &updates, weights: self.weights.as_deref(), base };
+        let inputs =
+            Inputs { updates: &updates, weights: self.weights.as_deref(), base, id: self.id.as_deref() };
         Ok(hushsum_sim::simulate_plan(&scenario, plan, inputs, progress)?)
     }
 

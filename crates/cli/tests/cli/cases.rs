@@ -226,7 +226,7 @@ fn a_model_larger_than_a_message_goes_in_segments() {
     assert!(aggregate("mean", &updates) == ramp(2));
     let bytes =
         |party: i32| Update::from((0..1_500_001).map(|at| (at % 251 + party) as u8).collect::<Vec<_>>());
-    assert!(aggregate("median", &[0, 1, 2, 5].map(bytes)) == bytes(2));
+    assert!(aggregate("median", &[0, 2, 2, 5].map(bytes)) == bytes(2));
 }
 
 #[test]

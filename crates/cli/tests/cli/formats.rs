@@ -60,11 +60,11 @@ fn tensors_share_the_buffer_of_their_file() {
 #[test]
 fn every_dtype_goes_through_every_rule_and_format() {
     // The inputs, and the results in the order of `RULES`.
-    let (inputs, results) = ([0.0, 1.0, 0.0, 0.0, 0.0], [1.0, 0.0, 0.0, 0.0, -1.0, 0.0]);
+    let (inputs, results) = ([0.0, 1.0, 0.0, 0.0, 0.0], [1.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
     for (rule, result) in RULES.into_iter().zip(results) {
         // All parties hold 1 in a second place, except for a sum, which bool could not hold.
         let second = if rule == "sum" { 0.0 } else { 1.0 };
-        let dtypes = || DType::VARIANTS.iter().filter(|dtype| rule != "sign" || dtype.is_signed());
+        let dtypes = || DType::VARIANTS.iter();
         let all = |value: f64| {
             Update::new(dtypes().map(|&dtype| (dtype.to_string(), tensor(dtype, &[2], &[value, second]))))
                 .unwrap()

@@ -286,6 +286,13 @@ impl Agreement {
         self.held.values_mut().flatten().filter_map(Checked::spend).collect()
     }
 
+    /// The dealers that count, each with its dealing if I hold the ones that were agreed on.
+    pub fn into_counted(self, context: &Context, agreed: &Confirm) -> Vec<(usize, Option<Checked>)> {
+        let are_agreed = self.proofs(context, &agreed.excluded) == Some(agreed.proofs);
+        let counted = self.held.into_iter().filter(|(dealer, _)| !agreed.excluded.contains(dealer));
+        counted.map(|(dealer, dealing)| (dealer, dealing.filter(|_| are_agreed))).collect()
+    }
+
     fn own_confirm(&self, context: &Context, counted: &[bool]) -> Option<Confirm> {
         let excluded: Vec<usize> = self.held.keys().copied().filter(|&dealer| !counted[dealer]).collect();
         Some(Confirm { proofs: self.proofs(context, &excluded)?, excluded })

@@ -71,8 +71,10 @@ impl Plan {
 
     /// The longest message that an honest party can send, faults included.
     pub fn max_message_len(&self) -> usize {
-        let Some(first) = self.schedule().first() else { return channel::HELLO_LEN };
-        let (tree, tally) = (&self.tree, self.tally(self.schedule().active(first.segment, first.step)));
+        if self.passes() == 0 {
+            return channel::HELLO_LEN;
+        }
+        let (tree, tally) = (&self.tree, self.widest_tally());
         let [members, dimension] = [tree.members(0)[1], tree.tolerated + tree.slots];
         let shapes =
             (0..tree.levels.len()).flat_map(|level| tree.members(level).map(|members| (level, members)));
@@ -86,11 +88,18 @@ impl Plan {
     /// The bytes of the dealings that a member of this level holds at once, at most.
     pub fn held_bytes(&self, level: usize) -> usize {
         let (schedule, members) = (self.schedule(), self.tree.members(level)[1]);
-        let shape = schedule.first().and_then(|_| {
-            self.dealing(level, members, &self.tally(schedule.active(0, 0)), schedule.steps(0))
-        });
-        shape
-            .map_or(0, |shape| dealings(shape, members as f64, self.tree.tolerated, self.tree.slots) as usize)
+        let shape = schedule
+            .first()
+            .and_then(|_| self.dealing(level, members, &self.widest_tally(), schedule.steps(0)));
+        let passes = if level == 0 && self.keeps_last_votes() { 2.0 } else { 1.0 };
+        let held = |shape| passes * dealings(shape, members as f64, self.tree.tolerated, self.tree.slots);
+        shape.map_or(0, |shape| held(shape) as usize)
+    }
+
+    /// The pass with the most rows. A later segment can have more than the first, since each band starts a new row.
+    fn widest_tally(&self) -> Tally {
+        let firsts = self.schedule().alike_segments().map(|(segment, _)| self.tally(segment, 0));
+        firsts.max_by_key(Tally::bit_rows).expect("there is a pass")
     }
 
     /// What the planner minimises: the busiest party's bytes, with a nudge against long transforms. A level
@@ -194,8 +203,8 @@ impl Plan {
         let segment = |segment: usize| {
             let steps = schedule
                 .alike_steps(segment)
-                .map(|(values, steps)| steps as f64 * each(&self.tally(values), None));
-            let first = self.tally(schedule.active(segment, 0));
+                .map(|(step, steps)| steps as f64 * each(&self.tally(segment, step), None));
+            let first = self.tally(segment, 0);
             steps.sum::<f64>() - each(&first, None) + each(&first, Some(schedule.steps(segment)))
         };
         schedule.alike_segments().map(|(first, copies)| copies as f64 * segment(first)).sum()

@@ -10,14 +10,14 @@ impl Plan {
         let seen = match self.keys {
             Keys::Mean(grid) if grid.bits <= super::tally::limb_bits(parties) => "the exact sums",
             Keys::Mean(_) => "the sums of the values' high and low parts",
-            Keys::Sign => "how many values are positive",
+            Keys::Sign => "how many values are positive and, where most are not, how many are negative",
             Keys::Float { .. } | Keys::Linear(_) => "how many values lie below each pivot of the search",
         };
         let exit = match self.on_exit {
             OnExit::Continue if self.passes() == self.schedule().segments() => "the others finish without it",
             OnExit::Continue => {
-                "the others finish, and those who see the counts can learn on which side of the result each of \
-                 its values lies, and much of a value that was near it"
+                "the others finish, and its last vote stands, as if its values had been rounded to an end of the \
+                 interval that was left"
             }
             OnExit::Fail => "the aggregation fails and names it, so that its values stay hidden",
         };
@@ -38,17 +38,24 @@ impl Plan {
 
     fn describe_result(&self) -> String {
         let Self { faulty, rank, .. } = *self;
-        let bracket = format!("between the honest values of rank {} and {rank}", rank - faulty);
+        let bracket = format!("between the honest values of rank {} and {rank}", self.lowest_rank() - faulty);
         match self.keys {
             Keys::Mean(grid) => format!(
                 "is the mean of the honest values and of at most {faulty} more within ±{}, to a step of {:.1e}",
                 grid.range,
                 grid.step()
             ),
-            Keys::Sign => format!("is the sign of a value {bracket}, with -1 for zero"),
-            Keys::Linear(grid) => format!("lies {bracket}, give or take {:.1e}", grid.step() / 2.0),
+            Keys::Sign => format!("is the sign of a value {bracket}: -1, 0 or 1"),
+            Keys::Linear(grid) => {
+                format!(
+                    "lies {bracket}, give or take {:.1e}, or twice that at the ends of the range",
+                    grid.step() / 2.0
+                )
+            }
             Keys::Float { bits: 64 } => format!("lies {bracket}"),
-            Keys::Float { bits } => format!("lies {bracket}, with floats cut to their leading {bits} bits"),
+            Keys::Float { bits } => {
+                format!("lies {bracket}, with floats rounded to their leading {bits} bits")
+            }
         }
     }
 

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::{Committee, Pass, Plan, Tally, Task, Tree};
 use crate::crypto::{Digest, Signature, hash};
+use crate::noise::Noise;
 use crate::{InputError, Session};
 
 /// A session and its plan, with the parties seated. It is public, and can serve any number of parties.
@@ -19,6 +20,7 @@ pub struct Job {
     digest: Digest,
     tree: Tree,
     domain: Arc<Domain>,
+    coins: Noise,
 }
 
 impl Job {
@@ -43,7 +45,8 @@ impl Job {
         let seed = if plan.tree.levels.len() > 1 { session.seed(plan.seed)? } else { Digest::default() };
         let (tree, domain) = (Tree::new(&plan.tree, &seed), Domain::new(plan.tree.domain_size()));
         let digest = session.digest(&plan.terms())?;
-        Ok(Arc::new(Self { session, plan, digest, tree, domain }))
+        let coins = Noise::coins(&session.id, &session.layout, session.base.as_ref());
+        Ok(Arc::new(Self { session, plan, digest, tree, domain, coins }))
     }
 
     /// The session.
@@ -68,7 +71,12 @@ impl Job {
 
     /// What keys and results depend on.
     pub fn task(&self) -> Task<'_> {
-        Task { plan: &self.plan, layout: &self.session.layout, base: self.session.base.as_ref() }
+        Task {
+            plan: &self.plan,
+            layout: &self.session.layout,
+            base: self.session.base.as_ref(),
+            coins: &self.coins,
+        }
     }
 
     /// One committee.
@@ -88,7 +96,7 @@ impl Job {
 
     /// The arithmetic of a pass.
     pub fn tally(&self, pass: Pass) -> Tally {
-        self.plan.tally(self.plan.schedule().active(pass.segment, pass.step))
+        self.plan.tally(pass.segment, pass.step)
     }
 
     /// The context of a committee's dealings in a pass, if it deals then. `history` is the hash of all

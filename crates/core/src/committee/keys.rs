@@ -4,21 +4,22 @@
 use serde::Serialize;
 
 use super::tally::limb_bits;
-use crate::encoding::{BLOCK, Dither, Frame, Grid};
+use crate::encoding::{BLOCK, Frame, Grid};
+use crate::noise::Noise;
 use crate::{DType, InputError, Options, Rule, Tensor};
 
 /// How a rule turns values into keys.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case", tag = "kind")]
 pub enum Keys {
-    /// The float search: the leading bits of a value's own representation, or all of them.
+    /// The float search: a value's own representation, rounded to its leading bits or whole.
     Float {
         /// The most bits to keep of a float.
         bits: u32,
     },
     /// The linear search: the cell of a grid that a float lies in.
     Linear(Grid),
-    /// Whether a value is positive.
+    /// Whether a value is negative, zero or positive.
     Sign,
     /// A point of a grid, rounded at random so that the mean has no bias.
     Mean(Grid),
@@ -27,12 +28,15 @@ pub enum Keys {
 /// What one party needs to make its keys.
 pub(super) struct Source<'a> {
     pub clip: bool,
-    pub dither: Option<&'a Dither>,
+    pub dither: Option<&'a Noise>,
 }
 
 impl Keys {
     /// The bounded mean's sums must fit a word.
     const MAX_MEAN_BITS: u32 = 32;
+
+    /// The middles of its cells are -1, 0 and 1.
+    const SIGNS: Grid = Grid { bits: 2, range: 2.0 };
 
     pub(super) fn new(rule: Rule, parties: usize, options: &Options) -> Result<Self, InputError> {
         match rule {
@@ -45,6 +49,8 @@ impl Keys {
 
     fn for_search(options: &Options) -> Result<Self, InputError> {
         match (options.bits, options.range) {
+            // Zero and a cell on either side of it take two bits.
+            (Some(1), Some(range)) => Ok(Self::Linear(Grid::new(2, range)?)),
             (Some(bits), Some(range)) => Ok(Self::Linear(Grid::new(bits, range)?)),
             (None, Some(_)) => Err(InputError::Needs { option: "range", needs: "bits" }),
             _ if options.clip => Err(InputError::Needs { option: "clip", needs: "range" }),
@@ -70,10 +76,15 @@ impl Keys {
         }
     }
 
+    /// The bits that a party deals for a coordinate in one step.
+    pub(super) fn planes(self) -> usize {
+        self.summed_bits().unwrap_or(1) as usize
+    }
+
     /// The bits in a key. A search finds integers exactly, since a counter's leading bits are all zero.
     pub fn width(self, dtype: DType) -> u32 {
         match self {
-            Self::Sign => 1,
+            Self::Sign => Self::SIGNS.bits,
             Self::Mean(grid) => grid.bits,
             Self::Float { .. } | Self::Linear(_) if !dtype.is_float() => dtype.bits(),
             Self::Float { bits } => bits.min(dtype.bits()),
@@ -91,13 +102,13 @@ impl Keys {
         }
     }
 
-    /// The keys of a block of `tensor` from `start` on. `coordinate` is its place in the whole update.
+    /// The keys of a block of `tensor` from `start` on.
     pub(super) fn encode(
         self,
         source: &Source,
         frame: Frame,
         tensor: &Tensor,
-        (start, coordinate): (usize, usize),
+        start: usize,
         keys: &mut [u64],
     ) -> Result<(), InputError> {
         let dtype = tensor.dtype();
@@ -107,18 +118,18 @@ impl Keys {
         match self {
             Self::Linear(grid) if dtype.is_float() => {
                 frame.confine(start, values, grid.range, source.clip)?;
-                grid.round_up(values, keys);
+                grid.cells(values, keys);
             }
             Self::Mean(grid) => {
                 frame.confine(start, values, grid.range, source.clip)?;
                 grid.round_randomly(
                     values,
                     source.dither.expect("a mean has a dither"),
-                    coordinate as u64,
+                    (frame.index, start),
                     keys,
                 );
             }
-            Self::Sign => keys.iter_mut().zip(&*values).for_each(|(key, &value)| *key = (value > 0.0).into()),
+            Self::Sign => Self::SIGNS.cells(values, keys),
             Self::Float { .. } | Self::Linear(_) => {
                 if self.is_exact(dtype) || frame.base.is_none() {
                     dtype.read_bits(tensor.bytes_from(start), keys);
@@ -131,7 +142,12 @@ impl Keys {
                     hushsum_math::wipe(rounded);
                 }
                 let (kept, above) = (u64::MAX << unused, 64 - dtype.bits());
-                map(keys, move |bits| ordered(dtype, bits << above) & kept);
+                if self.is_exact(dtype) {
+                    map(keys, move |bits| ordered(dtype, bits << above) & kept);
+                } else {
+                    let largest = (dtype.largest_float_bits() << above) & kept;
+                    map(keys, move |bits| ordered(dtype, rounded(bits << above, kept, largest)) & kept);
+                }
                 unused = 0;
             }
         }
@@ -155,9 +171,9 @@ impl Keys {
         let pairs = values.iter_mut().zip(&*keys);
         match self {
             Self::Linear(grid) if dtype.is_float() => {
-                pairs.for_each(|(value, key)| *value = grid.value((key >> unused) as f64 - 0.5))
+                pairs.for_each(|(value, key)| *value = grid.middle(key >> unused))
             }
-            Self::Sign => pairs.for_each(|(value, key)| *value = (key >> 63) as f64 * 2.0 - 1.0),
+            Self::Sign => pairs.for_each(|(value, key)| *value = Self::SIGNS.middle(key >> unused)),
             Self::Mean(grid) => {
                 pairs.for_each(|(value, sum)| *value = grid.value(*sum as f64 / counted as f64))
             }
@@ -177,6 +193,15 @@ impl Keys {
 
 const TOP: u64 = 1 << 63;
 
+/// The float nearest to this one that has only the `kept` bits, ties to even, and in size at most `largest`.
+/// Cutting the other bits off would shrink every value.
+#[inline(always)]
+fn rounded(bits: u64, kept: u64, largest: u64) -> u64 {
+    let (size, last_kept) = (bits & !TOP, kept.wrapping_neg());
+    let nearest = size + (!kept >> 1) + u64::from(size & last_kept != 0);
+    bits & TOP | (nearest & kept).min(largest)
+}
+
 /// The key of a bit pattern in the top of a word. Both zeros get the key of the positive one.
 #[inline(always)]
 fn ordered(dtype: DType, bits: u64) -> u64 {
@@ -188,7 +213,7 @@ fn ordered(dtype: DType, bits: u64) -> u64 {
     }
 }
 
-/// Undoes [`ordered`]. A float loses the bits that were not `kept`, which moves it towards zero.
+/// Undoes [`ordered`]. The bits that were not `kept` come back as zeros.
 #[inline(always)]
 fn unordered(dtype: DType, key: u64, kept: u64) -> u64 {
     if dtype.is_float() {

@@ -9,6 +9,7 @@ use super::member::State;
 use super::{Input, Job, Member, Place, Sealed};
 use crate::channel::Channels;
 use crate::crypto::Digest;
+use crate::repeat::Digests;
 use crate::{Identity, InputError, Ledger, LedgerError, Rng, Update, saved};
 
 /// A party to a committee rule: a [`Member`] behind encrypted channels. Drive it as a
@@ -29,7 +30,7 @@ impl Party {
         let input = input(&job, update)?;
         job.task().check(&input)?;
         ledger.claim_round(&session.id, 0)?;
-        ledger.claim_vector(input.digest())?;
+        Digests::new(input.update(), session).claim(ledger)?;
 
         let places: Vec<Place> = job.tree().places(me).collect();
         let channels =

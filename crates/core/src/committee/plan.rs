@@ -89,8 +89,7 @@ impl Plan {
         // Columns are long enough to dwarf the proofs that come with them.
         let rows = (self.column_bytes / (4 * tree.members(0)[1]))
             .max(128 * (tree.tolerated + tree.slots).min(1 << 10));
-        let planes = Tally::new(self.keys, self.rank, &tree, 1).planes;
-        let schedule = self.schedule.cut((rows / planes).max(1).saturating_mul(tree.slots));
+        let schedule = self.schedule.cut((rows / self.keys.planes()).max(1).saturating_mul(tree.slots));
         Self { tree, segments: schedule.segments(), passes: schedule.passes(), schedule, ..*self }
     }
 
@@ -123,9 +122,19 @@ impl Plan {
         self.faulty
     }
 
-    /// The rank that a search finds, counted from 1.
+    /// The rank that a search finds, counted from 1. For a median of an even number, it is the upper of the two.
     pub fn rank(&self) -> usize {
         self.rank
+    }
+
+    /// The same, but for a median of an even number the lower of the two.
+    pub fn lowest_rank(&self) -> usize {
+        if self.is_median() { self.parties().div_ceil(2) } else { self.rank }
+    }
+
+    /// Whether the search finds the middle of those who vote, and not a fixed rank.
+    pub fn is_median(&self) -> bool {
+        matches!(self.rule, Rule::Median | Rule::Sign)
     }
 
     /// How values become keys.
@@ -170,9 +179,14 @@ impl Plan {
         self.on_exit == OnExit::Fail && self.tree.levels.len() == 1
     }
 
-    /// The arithmetic of a pass over this many coordinates.
-    pub fn tally(&self, values: usize) -> Tally {
-        Tally::new(self.keys, self.rank, &self.tree, values)
+    /// Whether members keep each dealer's last vote, to count it again if that dealer leaves.
+    pub fn keeps_last_votes(&self) -> bool {
+        self.on_exit == OnExit::Continue && self.passes > self.segments
+    }
+
+    /// The arithmetic of one step of a segment.
+    pub fn tally(&self, segment: usize, step: u32) -> Tally {
+        Tally::new(self.keys, &self.tree, self.schedule.bands(segment, step))
     }
 
     /// What each member of a committee deals in a step of a segment that has `steps` steps. Base

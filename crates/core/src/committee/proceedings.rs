@@ -82,7 +82,7 @@ impl Proceedings {
         }
         let Some(context) = turn.context(place.committee) else { return };
         let planes: Vec<&[u64]> = planes.iter().map(|plane| &plane[..]).collect();
-        let input = (BitRows::new(context.code.slots, &planes, turn.tally.values), secret);
+        let input = (BitRows::new(&turn.tally.packing, &planes), secret);
         let rounds = Rounds::new(turn.pace(context.code.members), self.given_up.clone(), turn.now);
         let spent = std::mem::take(&mut self.spent);
         let (agreement, said) =
@@ -162,10 +162,10 @@ impl Proceedings {
         Ok(())
     }
 
-    /// Keeps an ended agreement's memory for the next dealing, but in a tree, where that is far off.
-    pub fn reuse_columns(&mut self, turn: &Turn, mut ended: Agreement) {
+    /// Keeps the memory of old columns for the next dealing, but in a tree, where that is far off.
+    pub fn reuse_columns(&mut self, turn: &Turn, spent: Vec<Wiped<u8>>) {
         if turn.job.plan().tree().levels.len() == 1 {
-            self.spent = ended.spend_columns();
+            self.spent = spent;
         }
     }
 

@@ -79,6 +79,18 @@ impl Schedule {
         searched.clamp(range.start, range.end) - range.start
     }
 
+    /// The same coordinates in *bands* that take the same number of steps, as the length of each.
+    pub fn bands(&self, segment: usize, step: u32) -> Vec<usize> {
+        let range = self.range(segment);
+        let searched = self.at_least.iter().take_while(|&&(steps, _)| steps > step);
+        let mut start = range.start;
+        let lens = searched.map(|&(_, values)| {
+            let end = values.clamp(range.start, range.end);
+            end - std::mem::replace(&mut start, end)
+        });
+        lens.filter(|&len| len > 0).collect()
+    }
+
     /// The first pass, unless there are no coordinates.
     pub fn first(&self) -> Option<Pass> {
         (self.values() > 0).then(Pass::default)
@@ -108,13 +120,13 @@ impl Schedule {
         (1..edges.len()).map(move |at| (edges[at - 1], edges[at] - edges[at - 1]))
     }
 
-    /// Each kind of step in a segment, as its number of coordinates and how often it comes.
-    pub fn alike_steps(&self, segment: usize) -> impl Iterator<Item = (usize, usize)> {
+    /// Each kind of step in a segment, as one of them and their number.
+    pub fn alike_steps(&self, segment: usize) -> impl Iterator<Item = (u32, usize)> {
         let fewer = self.at_least.iter().skip(1).map(|&(steps, _)| steps).chain([0]);
         let kinds = self.at_least.iter().zip(fewer);
         kinds
-            .map(move |(&(steps, _), fewer)| (self.active(segment, fewer), (steps - fewer) as usize))
-            .filter(|kind| kind.0 > 0)
+            .map(move |(&(steps, _), fewer)| (fewer, (steps - fewer) as usize))
+            .filter(move |&(step, _)| self.active(segment, step) > 0)
     }
 }
 
@@ -166,9 +178,9 @@ mod tests {
                 *walked.entry(schedule.active(pass.segment, pass.step)).or_insert(0) += 1;
             }
             for (segment, copies) in schedule.alike_segments() {
-                schedule
-                    .alike_steps(segment)
-                    .for_each(|(values, steps)| *summed.entry(values).or_insert(0) += copies * steps);
+                schedule.alike_steps(segment).for_each(|(step, steps)| {
+                    *summed.entry(schedule.bands(segment, step).iter().sum()).or_insert(0) += copies * steps
+                });
             }
             assert_eq!(walked, summed);
             assert_eq!(

@@ -67,7 +67,7 @@ impl Search {
         }
         let squares = transposed(&mut keys);
 
-        let count = schedule.steps(segment) as usize * task.plan.tally(1).planes;
+        let count = schedule.steps(segment) as usize * task.plan.keys.planes();
         self.planes = Wiped::zeros(count * words);
         for (word, square) in squares.iter().enumerate() {
             square

@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::agreement::Agreement;
 use super::children::{Children, Liars, hand_up};
+use super::last_votes::LastVotes;
 use super::message::{Claim, Confirm, Kind, body};
 use super::opening::{Openings, opening};
 use super::proceedings::Proceedings;
 use super::turn::Turn;
-use super::{Context, Failure, Job, Place};
+use super::{Context, Failure, Job, Place, Verdict};
 use crate::crypto::{Digest, Secret};
 
 /// How far a seat's own shares of the counts have come.
@@ -35,6 +36,9 @@ pub(super) struct Seat {
     liars: Liars,
     /// My shares of the random rows that no hand-up has used yet; none if I lack a dealing.
     fresh: Option<Wiped<F>>,
+    last_votes: LastVotes,
+    /// At the root: the parties that have no vote in this segment, since they were out by its first step.
+    absent: usize,
     counts: Counts,
     openings: Openings,
     /// The shares of the counts at the root, and of the verdict below it.
@@ -46,7 +50,20 @@ pub(super) struct Seat {
 impl Seat {
     pub fn new(place: Place) -> Self {
         let (proceedings, liars, fresh, counts, openings, decoder, decoded, verdict) = Default::default();
-        Self { place, proceedings, liars, fresh, counts, openings, decoder, decoded, verdict }
+        let (last_votes, absent) = Default::default();
+        Self {
+            place,
+            proceedings,
+            liars,
+            fresh,
+            last_votes,
+            absent,
+            counts,
+            openings,
+            decoder,
+            decoded,
+            verdict,
+        }
     }
 
     /// Starts a pass. `planes` are the bits of a base seat.
@@ -57,6 +74,9 @@ impl Seat {
             _ => (Counts::Gathering(Children::new(committee.children.clone(), &turn.tally)), &[][..]),
         };
         (self.counts, self.decoder, self.decoded, self.verdict) = (counts, Decoder::default(), None, None);
+        if turn.pass.step == 0 {
+            self.last_votes = LastVotes::default();
+        }
         self.openings = Openings::default();
         self.openings.right = (committee.level > 0).then_some(turn.history);
         self.proceedings.begin(turn, self.place, planes, secret);
@@ -105,7 +125,12 @@ impl Seat {
         if let Some(context) = context {
             if let Some((mut ended, agreed)) = self.proceedings.advance(turn, context, self.place)? {
                 self.add(turn, context, &mut ended, &agreed);
-                self.proceedings.reuse_columns(turn, ended);
+                let is_base = turn.job.committee(self.place.committee).level == 0;
+                let spent = match is_base && turn.job.plan().keeps_last_votes() {
+                    true => self.last_votes.replace(ended.into_counted(context, &agreed)),
+                    false => ended.spend_columns(),
+                };
+                self.proceedings.reuse_columns(turn, spent);
             } else if turn.may_overlap() {
                 self.open_early(turn, context);
             }
@@ -156,10 +181,13 @@ impl Seat {
         let total = agreement.total(context, agreed);
         self.fresh = total.as_ref().map(|total| total.fresh_rows(context));
         if turn.job.committee(self.place.committee).level == 0 {
-            let excluded = self.proceedings.excluded.len();
-            self.counts = total.map_or(Counts::Done(excluded), |total| {
-                Counts::Ready(turn.tally.compress(&total.bits), excluded)
+            let excluded = &self.proceedings.excluded;
+            let rows = total.and_then(|mut total| {
+                self.last_votes.add_to(context, excluded, &mut total.bits)?;
+                Some(turn.tally.compress(&total.bits))
             });
+            self.counts =
+                rows.map_or(Counts::Done(excluded.len()), |rows| Counts::Ready(rows, excluded.len()));
         }
     }
 
@@ -208,7 +236,15 @@ impl Seat {
         let verdict = match (committee.parent, &self.counts) {
             (Some(_), _) => Code::gather(self.decoded.as_ref()?, turn.tally.verdict_len()).release(),
             (None, &Counts::Done(excluded)) => {
-                turn.tally.encode(&turn.tally.decide(self.decoded.as_ref()?, excluded))
+                if turn.pass.step == 0 {
+                    self.absent = excluded;
+                }
+                let (opened, task) = (self.decoded.as_ref()?, turn.job.task());
+                let words = match task.plan.keys.summed_bits() {
+                    Some(_) => turn.tally.sums(opened),
+                    None => task.upper_halves(turn.pass, &mut turn.tally.counts(opened), self.absent),
+                };
+                turn.tally.encode(&Verdict { excluded, words })
             }
             (None, _) => return None,
         };

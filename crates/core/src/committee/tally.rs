@@ -3,21 +3,23 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use hushsum_math::{F, Wiped, bits, pack, vector};
+use hushsum_math::bits::{Packing, Run};
+use hushsum_math::{F, Wiped, pack, vector};
 
 use super::Keys;
 use crate::crypto::{Digest, hash};
 
 /// The arithmetic of one pass.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Tally {
     /// The coordinates in the pass.
     pub values: usize,
     /// The bits that each party deals for a coordinate.
     pub planes: usize,
+    /// Where each coordinate's bit goes in the rows of a plane.
+    pub packing: Packing,
     summed: bool,
     parties: usize,
-    rank: usize,
     slots: usize,
     levels: usize,
 }
@@ -49,13 +51,13 @@ pub(super) fn limb_bits(parties: usize) -> u32 {
 }
 
 impl Tally {
-    pub(super) fn new(keys: Keys, rank: usize, shape: &super::TreeShape, values: usize) -> Self {
+    pub(super) fn new(keys: Keys, shape: &super::TreeShape, bands: Vec<usize>) -> Self {
         Self {
-            values,
-            planes: keys.summed_bits().unwrap_or(1) as usize,
+            values: bands.iter().sum(),
+            planes: keys.planes(),
+            packing: Packing::new(shape.slots, bands),
             summed: keys.summed_bits().is_some(),
             parties: shape.parties,
-            rank,
             slots: shape.slots,
             levels: shape.levels.len(),
         }
@@ -78,7 +80,7 @@ impl Tally {
     }
 
     fn plane_rows(&self) -> usize {
-        self.values.div_ceil(self.slots)
+        self.packing.rows()
     }
 
     fn count_bits(&self) -> usize {
@@ -164,29 +166,23 @@ impl Tally {
                 }
             },
         );
-        totals.truncate(self.values);
-        totals
+        let mut ordered = Wiped::with_capacity(self.values);
+        for Run { bits, slot, row } in self.packing.runs() {
+            ordered.extend_from_slice(&totals[slot * per_slot + row..][..bits.len()]);
+        }
+        ordered
     }
 
-    /// The verdict on the opened secrets.
-    pub fn decide(&self, opened: &[F], excluded: usize) -> Verdict {
-        let words = if self.summed {
-            let mask = u64::MAX >> (64 - self.verdict_bits());
-            self.totals(opened, |sum: u64, limb, shift| (sum + (u64::from(limb) << shift)) & mask).release()
-        } else {
-            let mask = (1 << self.count_bits()) - 1;
-            bits::below(
-                &self.totals(opened, |_, counts, shift| counts >> shift & mask),
-                self.votes_needed(excluded),
-            )
-        };
-        Verdict { excluded, words }
+    /// A search's count for each coordinate, from the opened secrets.
+    pub fn counts(&self, opened: &[F]) -> Wiped<u32> {
+        let mask = (1 << self.count_bits()) - 1;
+        self.totals(opened, |_, counts, shift| counts >> shift & mask)
     }
 
-    /// The least count of values at or below the pivot that picks the lower half. An excluded party is
-    /// half a vote, so absence drags the result to neither side.
-    pub fn votes_needed(&self, excluded: usize) -> u32 {
-        (2 * self.rank - 1).saturating_sub(excluded).div_ceil(2) as u32
+    /// A mean's sum for each coordinate, from the opened secrets.
+    pub fn sums(&self, opened: &[F]) -> Vec<u64> {
+        let mask = u64::MAX >> (64 - self.verdict_bits());
+        self.totals(opened, |sum: u64, limb, shift| (sum + (u64::from(limb) << shift)) & mask).release()
     }
 
     fn verdict_bits(&self) -> u32 {

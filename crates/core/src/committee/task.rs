@@ -9,7 +9,8 @@ use super::keys::Source;
 use super::schedule::{Piece, pieces};
 use super::{Keys, Plan};
 use crate::crypto::{Digest, Secret};
-use crate::encoding::{BLOCK, Dither, Frame, first_error};
+use crate::encoding::{BLOCK, Frame, first_error};
+use crate::noise::Noise;
 use crate::{InputError, Layout, Update};
 
 /// Blocks that are worth waking a thread for.
@@ -24,13 +25,15 @@ pub struct Task<'a> {
     pub layout: &'a Layout,
     /// The model that updates are taken relative to.
     pub base: Option<&'a Update>,
+    /// The coins that pick between two middle values.
+    pub(super) coins: &'a Noise,
 }
 
 /// One party's update, ready to be turned into keys.
 pub struct Input {
     update: Update,
     digest: OnceLock<Secret>,
-    dither: Option<Box<Dither>>,
+    dither: Option<Box<Noise>>,
 }
 
 impl Input {
@@ -38,9 +41,14 @@ impl Input {
     pub fn new(plan: &Plan, update: Update) -> Self {
         let input = Self { update, digest: OnceLock::new(), dither: None };
         Self {
-            dither: matches!(plan.keys, Keys::Mean(_)).then(|| Dither::new(input.digest()).into()),
+            dither: matches!(plan.keys, Keys::Mean(_))
+                .then(|| Noise::dither(&input.update, input.digest()).into()),
             ..input
         }
+    }
+
+    pub(super) fn update(&self) -> &Update {
+        &self.update
     }
 
     /// The update's hash, which a search in the clear never needs.
@@ -69,7 +77,7 @@ impl Task<'_> {
     pub(super) fn encode(self, input: &Input, piece: Piece, keys: &mut [u64]) -> Result<(), InputError> {
         let source = Source { clip: self.plan.clip, dither: input.dither.as_deref() };
         let tensor = &input.update.tensors()[piece.tensor];
-        self.plan.keys.encode(&source, self.frame(piece), tensor, (piece.start, piece.coordinate), keys)
+        self.plan.keys.encode(&source, self.frame(piece), tensor, piece.start, keys)
     }
 
     /// Writes a segment of the result, from a search's keys or from a mean's sums over `counted` parties.

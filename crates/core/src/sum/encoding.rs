@@ -4,12 +4,18 @@ use hushsum_math::simd::vectorized;
 use hushsum_math::wipe;
 use serde::Serialize;
 
-use crate::encoding::{BLOCK, Dither, Frame, Grid};
+use super::format::{DOUBLE, Format};
+use crate::crypto::Digest;
+use crate::encoding::{BLOCK, Frame, Grid};
+use crate::noise::Noise;
 use crate::tensor::{find, nearest};
-use crate::{DType, InputError, Options, Rule, Tensor};
+use crate::{DType, InputError, Options, Rule, Tensor, Update};
 
-/// The binary places of a value, unless a range moves the point.
+/// The binary places of a value in one word, unless a range or the base model moves the point.
 const FRACTION_BITS: i32 = 26;
+
+/// The units of a low word in one unit of a high word.
+const LOW_UNITS: f64 = (1u128 << 64) as f64;
 
 #[derive(Debug, Clone, Serialize)]
 pub(super) struct Encoding {
@@ -19,7 +25,7 @@ pub(super) struct Encoding {
     word_bits: u32,
     /// The bits of a value on the grid of the compact encoding.
     value_bits: Option<u32>,
-    /// What one unit of a float's word stands for.
+    /// What one unit of a float's word stands for, unless its tensor's [`Format`] is finer.
     step: f64,
     range: Option<f64>,
     clip: bool,
@@ -32,6 +38,7 @@ pub(super) struct Encoding {
 /// At most a block of one tensor.
 pub(super) struct Piece<'a> {
     pub frame: Frame<'a>,
+    pub format: Format,
     /// The index of its first value in the tensor.
     pub start: usize,
 }
@@ -90,17 +97,37 @@ impl Encoding {
         let (step, beyond) = (self.step, if self.clip { "clipped" } else { "refused" });
         let rounding = match self.grid() {
             Some(_) => format!("Floats are rounded at random, without bias, to multiples of {step:.1e}"),
-            None => format!("Each float times its weight is rounded to a multiple of {step:.1e}"),
+            None => format!(
+                "Each float times its weight is rounded to a multiple of {step:.1e}, or of less in a small \
+                 tensor, or of {:.1e} if it takes two words",
+                step / LOW_UNITS
+            ),
         };
         let bound = match self.range {
             Some(range) => format!("a float beyond ±{range:?}"),
-            None => format!("a product beyond ±{:.1e}", self.float_limit() * step),
+            None => {
+                format!("a product beyond ±{:.1e}, or less in a small tensor,", self.float_limit() * step)
+            }
         };
         format!("{rounding}; {bound} is {beyond} on its own client. Integers are exact.")
     }
 
-    /// The width of the words of a tensor.
-    pub fn bits(&self, dtype: DType) -> u32 {
+    /// How a tensor's values become words.
+    pub fn format(&self, frame: Frame) -> Format {
+        if self.value_bits.is_some() || !frame.spec.dtype.is_float() {
+            return Format { bits: self.bits(frame.spec.dtype), step: self.step };
+        }
+        let finest = self.range.map(|range| range * self.max_weight.unwrap_or(1) as f64 / self.float_limit());
+        Format::fixed_point(frame, self.step, finest.map(|finest| finest.min(self.step)))
+    }
+
+    /// The noise for an update with this `digest`, if it is rounded at random.
+    pub fn dither(&self, update: &Update, digest: impl FnOnce() -> Digest) -> Option<Noise> {
+        self.grid().map(|_| Noise::dither(update, &digest()))
+    }
+
+    /// The width of a single word of this dtype.
+    fn bits(&self, dtype: DType) -> u32 {
         match self.value_bits {
             Some(bits) if !dtype.is_float() => (dtype.bits() + self.word_bits - bits).min(64),
             _ => self.word_bits,
@@ -118,7 +145,7 @@ impl Encoding {
         Err(InputError::setting("weight", weight, expected))
     }
 
-    pub fn grid(&self) -> Option<Grid> {
+    fn grid(&self) -> Option<Grid> {
         Some(Grid { bits: self.value_bits?, range: self.range? })
     }
 
@@ -127,49 +154,51 @@ impl Encoding {
         (self.word_limit as f64).next_down().floor()
     }
 
-    /// Encodes a piece. Without a `dither` and its block number, it only checks that the values fit.
+    /// Encodes a piece. Without its `dither`, the compact encoding only checks that the values fit.
     pub fn encode(
         &self,
         piece: &Piece,
         (tensor, weight): (&Tensor, u64),
-        dither: Option<(&Dither, u64)>,
+        dither: Option<&Noise>,
         words: &mut [u64],
     ) -> Result<(), InputError> {
-        let Piece { frame, start } = *piece;
+        let Piece { frame, format, start } = *piece;
         if !tensor.dtype().is_float() {
             return self.encode_integers(piece, tensor, weight, words);
         }
         // The words hold the values first, so the caller's wiping covers both.
-        let values = bytemuck::cast_slice_mut(words);
+        let len = words.len() / format.words();
+        let values = bytemuck::cast_slice_mut(&mut words[..len]);
         frame.read(tensor, start, values)?;
         if let Some(range) = self.range {
             frame.confine(start, values, range, self.clip)?;
         }
-        let (factor, limit) = (weight as f64 * self.step.recip(), self.float_limit());
-        if self.grid().is_none()
-            && let Some(at) = find(values, |value| (value * factor).abs() > limit)
-        {
+        if let Some(grid) = self.grid() {
+            let Some(dither) = dither else { return Ok(()) };
+            from_copy(words, len, |values, words| {
+                grid.round_randomly(values, dither, (frame.index, start), words)
+            });
+            let middle = 1 << (grid.bits - 1);
+            vectorized(
+                #[inline(always)]
+                || words.iter_mut().for_each(|word| *word = word.wrapping_sub(middle).wrapping_mul(weight)),
+            );
+            return Ok(());
+        }
+        let (factor, limit) = (weight as f64 * format.step.recip(), self.float_limit());
+        if let Some(at) = find(values, |value| (value * factor).abs() > limit) {
             let (tensor, index, limit) = (frame.spec.name.clone(), start + at, limit / factor);
             return Err(InputError::TooLargeToSum { tensor, index, value: values[at], weight, limit });
         }
-        match (dither, self.grid()) {
-            (None, _) => {}
-            (Some((dither, block)), Some(grid)) => {
-                let copy = &mut [0.0; BLOCK][..values.len()];
-                copy.copy_from_slice(values);
-                grid.round_randomly(copy, dither, block, words);
-                wipe(copy);
-                let middle = 1 << (grid.bits - 1);
+        match format.bits {
+            DOUBLE => from_copy(words, len, |values, words| {
+                let numbers = words.as_chunks_mut().0.iter_mut().zip(values);
                 vectorized(
                     #[inline(always)]
-                    || {
-                        words
-                            .iter_mut()
-                            .for_each(|word| *word = word.wrapping_sub(middle).wrapping_mul(weight))
-                    },
-                );
-            }
-            (Some(_), None) => vectorized(
+                    || numbers.for_each(|(number, value)| *number = to_double(value * factor)),
+                )
+            }),
+            _ => vectorized(
                 #[inline(always)]
                 || words.iter_mut().for_each(|word| *word = nearest(f64::from_bits(*word) * factor)),
             ),
@@ -224,7 +253,7 @@ impl Encoding {
     fn origins(&self, piece: &Piece, len: usize) -> [u64; BLOCK] {
         let dtype = piece.frame.spec.dtype;
         let middle = (1 << (dtype.bits() - 1)) ^ dtype.sign_bit();
-        if self.is_centred(dtype) { [middle; BLOCK] } else { piece.base_bits(len) }
+        if self.is_centred(dtype) { [middle; BLOCK] } else { piece.frame.base_bits(piece.start, len) }
     }
 
     /// Writes the result for a piece, from the sums of its words and a positive or, for a sum, zero weight.
@@ -240,19 +269,25 @@ impl Encoding {
         if dtype.is_float() {
             // The middle of the grid's numbers is one step above zero.
             let offset = if self.grid().is_some() { weight } else { 0 };
-            let (step, divisor) = (self.step, if rule == Rule::Mean { weight as f64 } else { 1.0 });
-            let values = &mut [0.0; BLOCK][..sums.len()];
+            let (step, divisor) = (piece.format.step, if rule == Rule::Mean { weight as f64 } else { 1.0 });
+            let values = &mut [0.0; BLOCK][..sums.len() / piece.format.words()];
             vectorized(
                 #[inline(always)]
-                || {
-                    for (value, sum) in values.iter_mut().zip(sums) {
-                        *value = sum.saturating_add(offset) as f64 * step / divisor;
-                    }
+                || match piece.format.bits {
+                    DOUBLE => values
+                        .iter_mut()
+                        .zip(sums.as_chunks().0)
+                        .for_each(|(value, &sum)| *value = from_double(sum) * step / divisor),
+                    _ => values
+                        .iter_mut()
+                        .zip(sums)
+                        .for_each(|(value, sum)| *value = sum.saturating_add(offset) as f64 * step / divisor),
                 },
             );
             return piece.frame.write(piece.start, values, out);
         }
-        let (bases, origins) = (piece.base_bits(sums.len()), self.origins(piece, sums.len()));
+        let (bases, origins) =
+            (piece.frame.base_bits(piece.start, sums.len()), self.origins(piece, sums.len()));
         let result = |at: usize| {
             let (base, origin) = (dtype.integer(bases[at]), dtype.integer(origins[at]));
             match rule {
@@ -265,15 +300,28 @@ impl Encoding {
     }
 }
 
-impl Piece<'_> {
-    /// The bit patterns of the base model, or zeros.
-    fn base_bits(&self, len: usize) -> [u64; BLOCK] {
-        let mut bits = [0; BLOCK];
-        if let Some(base) = self.frame.base {
-            base.dtype().read_bits(base.bytes_from(self.start), &mut bits[..len]);
-        }
-        bits
-    }
+/// Lets `encode` overwrite `words`, from a copy of the `len` floats that they start with.
+fn from_copy(words: &mut [u64], len: usize, encode: impl FnOnce(&[f64], &mut [u64])) {
+    let copy = &mut [0.0; BLOCK][..len];
+    copy.copy_from_slice(bytemuck::cast_slice(&words[..len]));
+    encode(copy, words);
+    wipe(copy);
+}
+
+/// A value with 64 binary places, as the low and the high half of one signed number.
+///
+/// The halves are masked and added as one. Added apart, the sum of the high halves would reveal more than the total.
+#[inline(always)]
+fn to_double(value: f64) -> [u64; 2] {
+    let whole = value.round_ties_even();
+    let fraction = ((value - whole) * LOW_UNITS).round_ties_even();
+    [nearest(fraction), nearest(whole).wrapping_sub(u64::from(fraction < 0.0))]
+}
+
+/// Undoes [`to_double`]. Taking the low half as signed keeps the digits of a tiny negative value.
+#[inline(always)]
+fn from_double([low, high]: [i64; 2]) -> f64 {
+    high.saturating_add(i64::from(low < 0)) as f64 + low as f64 / LOW_UNITS
 }
 
 /// The integer nearest to `origin + total / divisor`, ties to even.
@@ -286,6 +334,17 @@ fn add_quotient(origin: i128, total: i64, divisor: i64) -> i128 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_double_word_is_the_nearest_multiple_of_its_unit() {
+        let spread = (-300..290).map(|power| 1.16f64.powi(power));
+        for value in spread.chain([0.0, 0.5, 1.5, 0.5 / LOW_UNITS, 1.0f64.next_down()]).flat_map(|x| [x, -x])
+        {
+            let units = (value * LOW_UNITS).round_ties_even();
+            assert_eq!(bytemuck::cast::<_, i128>(to_double(value)), units as i128, "{value}");
+            assert_eq!(from_double(bytemuck::cast(to_double(value))), units / LOW_UNITS);
+        }
+    }
 
     #[test]
     fn rounding_matches_the_standard_library() {

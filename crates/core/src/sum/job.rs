@@ -43,6 +43,7 @@ impl Job {
             return Err(InputError::setting("parties", plan.parties, format!("the roster has {members}")));
         }
         plan.vector.layout.check(&session.layout)?;
+        let plan = plan.with_base(session.base.as_ref())?;
         let digest = session.digest(&plan)?;
         let header = Header {
             id: *hash("sum id", &session.id).first_chunk().expect("8 of 32 bytes"),

@@ -13,6 +13,7 @@ mod client;
 mod cost;
 mod encoding;
 mod error;
+mod format;
 mod graph;
 mod guarantees;
 mod job;

@@ -7,7 +7,8 @@ use serde::Serialize;
 use super::encoding::Encoding;
 use super::vector::Vector;
 use crate::chance::Hypergeometric;
-use crate::{InputError, Layout, Options, Rule, Seed, Threat};
+use crate::session::check_base;
+use crate::{InputError, Layout, Options, Rule, Seed, Threat, Update};
 
 /// Dropouts within the plan stop a sum on the ring with probability at most `2^-COMPLETION_BITS`.
 pub(super) const COMPLETION_BITS: u32 = 20;
@@ -49,6 +50,7 @@ pub struct Plan {
     pub(super) quorum: usize,
     pub(super) ring: Option<Ring>,
     pub(super) encoding: Encoding,
+    double_values: usize,
     #[serde(skip)]
     pub(super) vector: Arc<Vector>,
 }
@@ -88,6 +90,8 @@ getters! {
     quorum: usize,
     /// The ring, if that is the graph.
     ring: Option<Ring>,
+    /// How many values take two words, since no base model says how large they are, or it says that they are tiny.
+    double_values: usize,
 }
 
 impl Plan {
@@ -132,6 +136,7 @@ impl Plan {
             return Err(InputError::setting("dropouts", dropouts, expected));
         }
         let (encoding, cohort) = (Encoding::new(parties, options)?, parties - dropouts);
+        let vector = Vector::new(layout, &encoding, None);
         let unseated = Self {
             rule,
             parties,
@@ -145,10 +150,19 @@ impl Plan {
             witnesses: 0,
             quorum: 0,
             ring: None,
-            vector: Vector::new(layout, &encoding).into(),
+            double_values: vector.double_values(),
+            vector: vector.into(),
             encoding,
         };
         Ok(unseated.on_complete_graph())
+    }
+
+    /// The same plan for differences from this base model, or from none. An ordinary base halves the upload.
+    /// A [`Job`](super::Job) does this for its session's base.
+    pub fn with_base(self, base: Option<&Update>) -> Result<Self, InputError> {
+        check_base(&self.vector.layout, base)?;
+        let vector = Vector::new(&self.vector.layout, &self.encoding, base);
+        Ok(Self { double_values: vector.double_values(), vector: vector.into(), ..self })
     }
 
     /// Whether there are MACs, commitments and witnesses.

@@ -1,8 +1,8 @@
 //! Lays an update out as one vector of words.
 //!
-//! Tensors whose words have the same width lie end to end in one *band*, which starts on a block
-//! boundary. The last band is a trailer of two 64-bit words: the weight, and 1 plus the sum of all
-//! other words. Bands travel in *segments*.
+//! Tensors whose numbers have the same width lie end to end in one *band*, which starts on a block
+//! boundary. A number takes one word, or two if it has 128 bits. The last band is a trailer of two such
+//! numbers: the weight, and a check sum. Bands travel in *segments*.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,8 +14,9 @@ use rayon::prelude::*;
 
 use super::Plan;
 use super::encoding::{Encoding, Piece};
-use crate::crypto::Digest;
-use crate::encoding::{BLOCK, Dither, Frame, first_error};
+use super::format::{DOUBLE, Format};
+use crate::encoding::{BLOCK, Frame, first_error};
+use crate::noise::Noise;
 use crate::{InputError, Inputs, Layout, Rule, Update};
 
 /// The most words in a segment: 1 MiB of the widest.
@@ -26,7 +27,7 @@ const GRAIN: usize = 16;
 
 const _: () = assert!(BLOCK == mask::BLOCK);
 
-/// A stretch of words of one width, from a block boundary on.
+/// A stretch of words whose numbers have one width, from a block boundary on.
 #[derive(Debug, Clone)]
 pub(super) struct Span {
     pub words: Range<usize>,
@@ -35,7 +36,37 @@ pub(super) struct Span {
 
 impl Span {
     pub fn packed_len(&self) -> usize {
-        pack::packed_len(self.words.len(), self.bits)
+        pack::packed_len(self.words.len(), self.word_bits())
+    }
+
+    /// The bits of each word that travel.
+    fn word_bits(&self) -> u32 {
+        self.bits.min(u64::BITS)
+    }
+
+    /// What these words add to the check sum. The sum of single words wraps at 64 bits, so it goes in the
+    /// high half; in the low half its carries would show in the total.
+    fn check_sum(&self, words: &[u64]) -> u128 {
+        if self.bits == DOUBLE {
+            return words
+                .as_chunks::<2>()
+                .0
+                .iter()
+                .fold(0, |total, &two| total.wrapping_add(bytemuck::cast(two)));
+        }
+        let total = vectorized(
+            #[inline(always)]
+            || words.iter().fold(0, |total: u64, &word| total.wrapping_add(word)),
+        );
+        u128::from(total) << u64::BITS
+    }
+
+    /// Adds packed words of this span to `sums`.
+    fn add_packed(&self, packed: &[u8], sums: &mut [u64]) {
+        match self.bits {
+            DOUBLE => pack::add_doubles(packed, sums.as_chunks_mut().0),
+            bits => pack::unpack_add(packed, bits, sums),
+        }
     }
 
     /// Adds masks to the words of this span.
@@ -46,33 +77,33 @@ impl Span {
         });
     }
 
-    /// Fills `packed` with the masked words of this span, and returns the sum of the words before masking.
+    /// Fills `packed` with the masked words of this span, and returns their check sum before masking.
     /// `encode` is given each block and the index of its first word; the block never leaves the cache.
     pub fn conceal(
         &self,
         masks: &[Mask],
         packed: &mut [u8],
         encode: impl Fn(usize, &mut [u64]) + Sync,
-    ) -> u64 {
+    ) -> u128 {
         let conceal = |scratch: &mut Scratch, (block, packed): (usize, &mut [u8])| {
             let first = self.words.start + block * BLOCK;
             let words = &mut scratch.0[..BLOCK.min(self.words.end - first)];
             encode(first, words);
-            let total = total(words);
+            let total = self.check_sum(words);
             mask::apply(masks, self.bits, first / BLOCK, words);
-            pack::pack(words, self.bits, packed);
+            pack::pack(words, self.word_bits(), packed);
             total
         };
-        let blocks = packed.par_chunks_mut(pack::packed_len(BLOCK, self.bits)).enumerate();
-        blocks.with_min_len(grain(masks)).map_init(Scratch::new, conceal).reduce(|| 0, u64::wrapping_add)
+        let blocks = packed.par_chunks_mut(pack::packed_len(BLOCK, self.word_bits())).enumerate();
+        blocks.with_min_len(grain(masks)).map_init(Scratch::new, conceal).reduce(|| 0, u128::wrapping_add)
     }
 
     /// Adds several clients' packed words for this span to `sums`, in one pass over those.
     pub fn add(&self, uploads: &[&[u8]], sums: &mut [u64]) {
         sums.par_chunks_mut(GRAIN * BLOCK).enumerate().for_each(|(stretch, sums)| {
             let [start, len] =
-                [stretch * GRAIN * BLOCK, sums.len()].map(|words| pack::packed_len(words, self.bits));
-            uploads.iter().for_each(|packed| pack::unpack_add(&packed[start..][..len], self.bits, sums));
+                [stretch * GRAIN * BLOCK, sums.len()].map(|words| pack::packed_len(words, self.word_bits()));
+            uploads.iter().for_each(|packed| self.add_packed(&packed[start..][..len], sums));
         });
     }
 }
@@ -102,29 +133,48 @@ impl Drop for Scratch {
 pub(super) struct Vector {
     pub layout: Layout,
     pub bands: Vec<Span>,
+    /// For each tensor of the layout, how its values become words.
+    formats: Vec<Format>,
     /// The words of each tensor that has any, and its index in the layout, in the order of the words.
     tensors: Vec<(Range<usize>, usize)>,
 }
 
 impl Vector {
-    pub fn new(layout: &Layout, encoding: &Encoding) -> Self {
+    /// The `base`, if there is one, must have the layout.
+    pub fn new(layout: &Layout, encoding: &Encoding, base: Option<&Update>) -> Self {
+        let frames = (0..layout.tensors().len()).map(|index| Frame::new(layout, base, index));
+        let formats: Vec<Format> = frames.map(|frame| encoding.format(frame)).collect();
         let mut by_width = BTreeMap::<u32, Vec<usize>>::new();
-        for (index, spec) in layout.tensors().iter().enumerate().filter(|(_, spec)| spec.own_values() > 0) {
-            by_width.entry(encoding.bits(spec.dtype)).or_default().push(index);
+        for (index, _) in layout.tensors().iter().enumerate().filter(|(_, spec)| spec.own_values() > 0) {
+            by_width.entry(formats[index].bits).or_default().push(index);
         }
         let (mut bands, mut tensors, mut start) = (Vec::new(), Vec::new(), 0);
         for (bits, indices) in by_width {
             let mut end = start;
             for index in indices {
-                let values = layout.tensors()[index].values();
-                tensors.push((end..end + values, index));
-                end += values;
+                let words = layout.tensors()[index].values() * formats[index].words();
+                tensors.push((end..end + words, index));
+                end += words;
             }
             bands.push(Span { words: start..end, bits });
             start = end.next_multiple_of(BLOCK);
         }
-        bands.push(Span { words: start..start + 2, bits: 64 });
-        Self { layout: layout.clone(), bands, tensors }
+        bands.push(Span { words: start..start + 4, bits: DOUBLE });
+        Self { layout: layout.clone(), bands, formats, tensors }
+    }
+
+    /// The bands of the tensors, which is all but the trailer.
+    fn body(&self) -> &[Span] {
+        &self.bands[..self.bands.len() - 1]
+    }
+
+    /// The number of values that take two words.
+    pub fn double_values(&self) -> usize {
+        self.body().iter().filter(|band| band.bits == DOUBLE).map(|band| band.words.len() / 2).sum()
+    }
+
+    fn piece<'a>(&'a self, base: Option<&'a Update>, tensor: usize, start: usize) -> Piece<'a> {
+        Piece { frame: Frame::new(&self.layout, base, tensor), format: self.formats[tensor], start }
     }
 
     /// The number of words, with the gaps between bands.
@@ -151,7 +201,7 @@ impl Vector {
         self.tensors[first..].iter().take_while(move |(span, _)| span.start < words.end).map(
             move |(span, index)| {
                 let start = span.start.max(words.start);
-                (*index, start - span.start, start..span.end.min(words.end))
+                (*index, (start - span.start) / self.formats[*index].words(), start..span.end.min(words.end))
             },
         )
     }
@@ -163,6 +213,8 @@ pub(super) struct Source<'a> {
     pub base: Option<&'a Update>,
     pub update: &'a Update,
     pub weight: u64,
+    /// The noise of the compact encoding. A check needs none.
+    pub dither: Option<&'a Noise>,
 }
 
 impl Source<'_> {
@@ -172,49 +224,48 @@ impl Source<'_> {
         vector.layout.check(&self.update.layout())?;
         self.plan.encoding.check_weight(self.weight)?;
         let blocks = (0..vector.len() / BLOCK).into_par_iter().with_min_len(GRAIN);
-        first_error(
-            blocks.map_init(Scratch::new, |words, block| self.block(block * BLOCK, None, &mut words.0)),
-        )
+        first_error(blocks.map_init(Scratch::new, |words, block| self.block(block * BLOCK, &mut words.0)))
     }
 
-    /// Encodes a block, from its `first` word on. Without a `dither`, it only checks that the values fit.
-    pub fn block(&self, first: usize, dither: Option<&Dither>, words: &mut [u64]) -> Result<(), InputError> {
+    /// Encodes a block, from its `first` word on.
+    pub fn block(&self, first: usize, words: &mut [u64]) -> Result<(), InputError> {
         let vector = &self.plan.vector;
         vector.parts(first..first + words.len()).try_for_each(|(tensor, start, part)| {
-            let piece = Piece { frame: Frame::new(&vector.layout, self.base, tensor), start };
-            let (input, dither) =
-                ((&self.update.tensors()[tensor], self.weight), dither.zip(Some(part.start as u64)));
-            self.plan.encoding.encode(&piece, input, dither, &mut words[part.start - first..part.end - first])
+            let (piece, words) =
+                (vector.piece(self.base, tensor, start), &mut words[part.start - first..part.end - first]);
+            self.plan.encoding.encode(
+                &piece,
+                (&self.update.tensors()[tensor], self.weight),
+                self.dither,
+                words,
+            )
         })
     }
 }
 
-/// The sum of words, modulo 2^64.
-fn total(words: &[u64]) -> u64 {
-    vectorized(
-        #[inline(always)]
-        || words.iter().fold(0, |total: u64, &word| total.wrapping_add(word)),
-    )
+/// The last words of a client's vector: its weight, and 1 plus the check sum of all else.
+pub(super) fn trailer(weight: u64, check_sum: u128) -> [u64; 4] {
+    bytemuck::cast([weight.into(), check_sum.wrapping_add(u128::from(weight) + 1)])
 }
 
 /// Extends the signs of the unmasked sums of `clients` vectors, and returns the total weight if the
-/// trailer fits them. A mask that failed to cancel changes all 64 bits of the trailer.
+/// trailer fits them. A mask that failed to cancel changes all bits of the trailer.
 pub(super) fn settle(vector: &Vector, sums: &mut [u64], clients: usize) -> Option<u64> {
-    let (&check, weight) = (sums.last()?, sums[sums.len() - 2]);
-    let mut all = clients as u64;
-    for band in &vector.bands {
-        let unused = 64 - band.bits;
+    let [weight, check]: [u128; 2] = bytemuck::cast(*sums.last_chunk::<4>()?);
+    let mut all = weight.wrapping_add(clients as u128);
+    for band in vector.body() {
+        let unused = u64::BITS - band.word_bits();
         let extend = |sums: &mut [u64]| {
             vectorized(
                 #[inline(always)]
                 || sums.iter_mut().for_each(|sum| *sum = ((*sum << unused) as i64 >> unused) as u64),
             );
-            total(sums)
+            band.check_sum(sums)
         };
         let blocks = sums[band.words.clone()].par_chunks_mut(BLOCK).with_min_len(4 * GRAIN);
-        all = all.wrapping_add(blocks.map(extend).reduce(|| 0, u64::wrapping_add));
+        all = all.wrapping_add(blocks.map(extend).reduce(|| 0, u128::wrapping_add));
     }
-    (check == all.wrapping_sub(check) && i64::try_from(weight).is_ok()).then_some(weight)
+    (check == all && i64::try_from(weight).is_ok()).then_some(weight as u64)
 }
 
 /// The result, from settled sums.
@@ -237,10 +288,10 @@ pub(super) fn decode(
     });
     first_error(blocks.collect::<Vec<_>>().into_par_iter().with_min_len(GRAIN).map(
         |(tensor, start, out)| {
-            let frame = Frame::new(layout, base, tensor);
-            let sums =
-                bytemuck::cast_slice(&sums[starts[tensor] + start..][..out.len() / frame.spec.dtype.size()]);
-            plan.encoding.decode(plan.rule, &Piece { frame, start }, sums, weight as i64, out)
+            let piece = plan.vector.piece(base, tensor, start);
+            let (values, words) = (out.len() / piece.frame.spec.dtype.size(), piece.format.words());
+            let sums = bytemuck::cast_slice(&sums[starts[tensor] + start * words..][..values * words]);
+            plan.encoding.decode(plan.rule, &piece, sums, weight as i64, out)
         },
     ))?;
     Ok(layout.fill(buffers))
@@ -248,24 +299,29 @@ pub(super) fn decode(
 
 /// What the protocol gives if nobody drops out: the same words, added without masks.
 pub(crate) fn plain(plan: &Plan, inputs: Inputs) -> Result<Update, InputError> {
+    let plan = &plan.clone().with_base(inputs.base)?;
+    let dithers: Vec<_> =
+        inputs.updates.iter().map(|update| plan.encoding.dither(update, || update.digest())).collect();
     let mut sources = Vec::new();
-    for (party, update) in inputs.updates.iter().enumerate() {
+    for (party, (update, dither)) in inputs.updates.iter().zip(&dithers).enumerate() {
         let weight = inputs.weight(party);
         plan.encoding.check_weight(weight).map_err(|error| error.of_party(party))?;
-        let digest = plan.encoding.grid().map_or_else(Digest::default, |_| update.digest());
-        sources.push((Source { plan, base: inputs.base, update, weight }, Dither::new(&digest)));
+        sources.push(Source { plan, base: inputs.base, update, weight, dither: dither.as_ref() });
     }
-    let mut sums = vec![0u64; plan.vector.trailer().words.start];
-    first_error(sums.par_chunks_mut(BLOCK).enumerate().map(|(block, sums)| {
-        let mut words = [0; BLOCK];
-        for (party, (source, dither)) in sources.iter().enumerate() {
-            source.block(block * BLOCK, Some(dither), &mut words).map_err(|error| error.of_party(party))?;
-            vectorized(
-                #[inline(always)]
-                || sums.iter_mut().zip(&words).for_each(|(sum, &word)| *sum = sum.wrapping_add(word)),
-            );
-        }
-        Ok(())
-    }))?;
-    decode(plan, inputs.base, &sums, sources.iter().map(|(source, _)| source.weight).sum())
+    let mut sums = vec![0u64; plan.vector.len()];
+    for band in plan.vector.body() {
+        // Unpacked words are whole, whatever their width on the wire.
+        let whole = Span { bits: band.bits.max(u64::BITS), ..band.clone() };
+        first_error(sums[band.words.clone()].par_chunks_mut(BLOCK).enumerate().map(|(block, sums)| {
+            let words = &mut [0; BLOCK][..sums.len()];
+            for (party, source) in sources.iter().enumerate() {
+                source
+                    .block(band.words.start + block * BLOCK, words)
+                    .map_err(|error| error.of_party(party))?;
+                whole.add_packed(bytemuck::cast_slice(words), sums);
+            }
+            Ok(())
+        }))?;
+    }
+    decode(plan, inputs.base, &sums, sources.iter().map(|source| source.weight).sum())
 }

@@ -81,7 +81,11 @@ fn the_ledger_of_a_sum_still_guards_its_id_and_update() {
         sum::Client::new(sum::Job::new(plan, session)?, site, update.clone(), 1, Rng::system())
     };
     assert_eq!(start("round-1").err(), Some(used().into()));
-    assert_eq!(ledger.check_vector(start("round-2").unwrap().update_digest()), Err(LedgerError::VectorUsed));
+    let repeat = start("round-2").unwrap();
+    assert_eq!(
+        repeat.update_digests().try_for_each(|digest| ledger.check_vector(digest)),
+        Err(LedgerError::VectorUsed)
+    );
     (1..=5).for_each(|round| assert_eq!(ledger.claim_round("round-1", round), Err(used())));
 }
 

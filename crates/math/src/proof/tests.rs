@@ -1,6 +1,7 @@
 use rand::prelude::*;
 
 use super::*;
+use crate::bits::Packing;
 use crate::code::tests::code;
 use crate::simd::tests::on_every_level;
 
@@ -18,7 +19,7 @@ fn random_bits(len: usize, seed: u64) -> Vec<u64> {
 
 fn deal(code: &Code, shape: Shape, plane: &[u64], seed: u64) -> Dealing {
     let rng = &mut StdRng::seed_from_u64(seed);
-    let bits = BitRows::new(code.slots, &[plane], code.slots * shape.bit_rows);
+    let bits = BitRows::new(&Packing::new(code.slots, [code.slots * shape.bit_rows]), &[plane]);
     let seeded = (0..code.members).filter(|&member| code.is_seeded(code.members - 2, member));
     let seeds: Vec<_> = seeded.map(|member| (member, Keystream::new(&rng.random()))).collect();
     let witness = Witness::new(code, shape, &bits, &seeds, &Keystream::new(&rng.random()));

@@ -77,9 +77,9 @@ fn timeouts_grow_with_the_model_unless_they_are_fixed() {
         session.timeouts.round.as_secs()
     };
     assert_eq!(round("", 1000), 30);
-    // 800 MB at 20 Mbit/s.
-    assert_eq!(round("", 100_000_000), 30 + 320);
-    assert_eq!(round("[timeouts]\nbandwidth = 1000", 100_000_000), 30 + 6);
+    // 1.6 GB at 20 Mbit/s.
+    assert_eq!(round("", 100_000_000), 30 + 640);
+    assert_eq!(round("[timeouts]\nbandwidth = 1000", 100_000_000), 30 + 12);
     assert_eq!(round("[timeouts]\nround = 5", 100_000_000), 5);
 }
 

@@ -35,8 +35,12 @@ impl Flow {
 impl Load {
     fn of(plan: &Plan) -> Self {
         let schedule = plan.schedule();
-        let segment =
-            |first| schedule.alike_steps(first).map(|(values, steps)| (values * steps) as f64).sum::<f64>();
+        let segment = |first| {
+            schedule
+                .alike_steps(first)
+                .map(|(step, steps)| (schedule.active(first, step) * steps) as f64)
+                .sum::<f64>()
+        };
         let values = schedule.alike_segments().map(|(first, copies)| copies as f64 * segment(first)).sum();
         Self { passes: plan.passes() as f64, values }
     }

@@ -15,6 +15,10 @@ pub struct Committees<'a> {
     products: Vec<Code>,
     /// Whether each party's base committee has left it out.
     pub excluded: Vec<bool>,
+    /// For each party that has counted in this segment, the members' shares of its last vote.
+    last_votes: Vec<Vec<Option<Wiped<F>>>>,
+    /// For each member of the root, how many parties have no vote in this segment.
+    absent: Vec<usize>,
 }
 
 /// What a committee holds of the parties below it, seat by seat.
@@ -37,6 +41,8 @@ impl<'a> Committees<'a> {
             products: products.collect(),
             rooms: seated.map(|members| Room { members, code: code(members, 1) }).collect(),
             excluded: vec![false; shape.parties],
+            last_votes: Vec::new(),
+            absent: Vec::new(),
         }
     }
 
@@ -50,7 +56,10 @@ impl<'a> Committees<'a> {
         progress: &mut dyn FnMut(f64) -> bool,
     ) -> Result<Vec<Verdict>, AggregationError> {
         let (job, base) = (self.job, self.products.len());
-        let (tally, tree) = (job.tally(pass), job.tree().committees());
+        let tree = job.tree().committees();
+        if pass.step == 0 {
+            self.last_votes = vec![Vec::new(); votes.len()];
+        }
         let mut going = true;
         let counts = net.at_once(0..base, |net, committee| {
             going = going && progress(committee as f64 / base as f64);
@@ -68,13 +77,16 @@ impl<'a> Committees<'a> {
 
         // A statement is the number of parties left out, and then a 1 for each lower half.
         let (root, count) = (&self.rooms[tree.len() - 1], &counts[tree.len() - 1]);
+        if pass.step == 0 {
+            self.absent = count.excluded.iter().map(|excluded| excluded[0].value() as usize).collect();
+        }
         let decided = net.side_by_side([root], |net, root| {
             let totals = steps::open(net, root, &count.shares)?;
             Ok(net.each(root, |seat| {
-                let excluded = count.excluded[seat][0];
-                let needed = tally.votes_needed(excluded.value() as usize);
-                let halves = totals[seat].iter().map(|total| F::new((total.value() >= needed).into()));
-                [excluded].into_iter().chain(halves).collect::<Vec<F>>()
+                let mut counts: Vec<u32> = totals[seat].iter().map(|total| total.value()).collect();
+                let upper = job.task().upper_halves(pass, &mut counts, self.absent[seat]);
+                let halves = (0..counts.len()).map(|at| F::new((!upper[at / 64] >> (at % 64) & 1) as u32));
+                [count.excluded[seat][0]].into_iter().chain(halves).collect::<Vec<F>>()
             }))
         });
         let mut known = decided.into_iter().collect::<Result<Vec<_>, Failure>>()?;
@@ -98,7 +110,7 @@ impl<'a> Committees<'a> {
         Ok((0..votes.len()).map(verdict).collect())
     }
 
-    /// A base committee checks and adds its members' bits, with zeros for those that it leaves out.
+    /// A base committee checks and adds its members' bits, with the last vote of those that have left.
     fn count(
         &mut self,
         net: &mut Net,
@@ -134,7 +146,14 @@ impl<'a> Committees<'a> {
         if pass.index > 0 && !left.is_empty() && self.job.plan().on_exit() == OnExit::Fail {
             return Err(Failure::Left { parties: left });
         }
-        let shares = net.each(room, |seat| sum(values, inputs.iter().flat_map(|shares| &shares[seat])));
+        for (dealer, shares) in dealers.into_iter().zip(inputs).filter(|(dealer, _)| !self.excluded[*dealer])
+        {
+            self.last_votes[dealer] = shares;
+        }
+        let last_votes = &self.last_votes;
+        let votes =
+            |seat: usize| room.members.iter().filter_map(move |&party| last_votes[party].get(seat)?.as_ref());
+        let shares = net.each(room, |seat| sum(values, votes(seat)));
         Ok(Count { shares, excluded: vec![vec![F::new(parties.len() as u32)]; room.members.len()] })
     }
 

@@ -6,7 +6,7 @@ use hushsum_math::simd::vectorized;
 use rayon::prelude::*;
 
 /// The farthest that `result` lies outside its bracket, in any coordinate. With all parties `honest` the
-/// bracket is one value, the true one, so this includes what a short search or a grid leaves unresolved.
+/// bracket is the true value, or the two middle ones, so this includes what a short search or a grid leaves unresolved.
 pub fn distance(plan: &Plan, honest: &[&Update], base: Option<&Update>, result: &Update) -> f64 {
     let len = ((1 << 16) / honest.len()).clamp(16, 1000);
     let tensors = result.tensors().iter().enumerate();
@@ -63,7 +63,7 @@ impl Block {
         self.confine(plan.keys());
         let honest = self.inputs.len();
         let high = (plan.rank() - 1).min(honest - 1);
-        let low = (plan.rank() - 1).saturating_sub(plan.parties() - honest).min(high);
+        let low = (plan.lowest_rank() - 1).saturating_sub(plan.parties() - honest).min(high);
 
         // Counting is far cheaper than sorting, and shows that most coordinates are no farther than others were.
         let mut far = vec![[0u32; 2]; self.result.len()];
@@ -96,7 +96,13 @@ impl Block {
         let [lows, highs] = [-reach, reach].map(|step| self.rounded(|at| self.base[at] + step));
         for values in &mut self.inputs {
             for (((value, &base), &low), &high) in values.iter_mut().zip(&self.base).zip(&lows).zip(&highs) {
-                let sign = if *value > base { high } else { low };
+                let sign = if *value > base {
+                    high
+                } else if *value < base {
+                    low
+                } else {
+                    base
+                };
                 *value = if let Keys::Sign = keys { sign } else { value.max(low).min(high) };
             }
         }

@@ -4,7 +4,7 @@ use hushsum::committee::Context;
 use hushsum::committee::complaint::{Accusation, Evidence};
 use hushsum::committee::dealing::{Shared, Signed};
 use hushsum::crypto::{ExchangeKey, Secret};
-use hushsum_math::bits::BitRows;
+use hushsum_math::bits::{BitRows, Packing};
 use hushsum_math::proof::Challenge;
 use hushsum_math::{Ext, F, Wiped, vector};
 
@@ -13,7 +13,10 @@ use super::Scene;
 /// Bit rows of the context's shape that hold one bit everywhere.
 pub fn constant_bits(context: &Context, bit: bool) -> BitRows {
     let len = context.code.slots * context.shape.bit_rows;
-    BitRows::new(context.code.slots, &[&vec![u64::from(bit).wrapping_neg(); len.div_ceil(64)]], len)
+    BitRows::new(
+        &Packing::new(context.code.slots, [len]),
+        &[&vec![u64::from(bit).wrapping_neg(); len.div_ceil(64)]],
+    )
 }
 
 /// A flawless dealing of one bit everywhere.

@@ -68,15 +68,20 @@ impl StandIns {
     fn count(&mut self) -> Result<(), InputError> {
         let Some(pass) = self.pass else { return Ok(()) };
         let (job, tally) = (&self.job, self.job.tally(pass));
-        let plane_rows = tally.bit_rows() / tally.planes;
+        let (plane_rows, runs) = (tally.packing.rows(), Vec::from_iter(tally.packing.runs()));
         for (&committee, subtree) in &mut self.subtrees {
             let code = job.code(committee);
             let mut counts = vec![F::ZERO; code.slots * tally.bit_rows()];
             for (input, search) in &mut subtree.voters {
                 for (plane, bits) in search.vote(job.task(), Some(input), pass)?.iter().enumerate() {
-                    for at in (0..tally.values).filter(|at| bits[at / 64] >> (at % 64) & 1 == 1) {
-                        counts[at / plane_rows * tally.bit_rows() + plane * plane_rows + at % plane_rows] +=
-                            F::ONE;
+                    for run in &runs {
+                        let counts =
+                            &mut counts[run.slot * tally.bit_rows() + plane * plane_rows + run.row..];
+                        let set = counts
+                            .iter_mut()
+                            .zip(run.bits.clone())
+                            .filter(|(_, at)| bits[at / 64] >> (at % 64) & 1 == 1);
+                        set.for_each(|(count, _)| *count += F::ONE);
                     }
                 }
             }

@@ -16,7 +16,7 @@ use crate::tap::attack;
 
 /// Two base committees, so that a context can differ in the committee alone.
 fn options() -> Options {
-    Options { bits: Some(1), committees: Some(2), ..short_search(1) }
+    Options { bits: Some(2), committees: Some(2), ..short_search(1) }
 }
 
 fn stage() -> Stage {
@@ -86,7 +86,7 @@ fn a_signature_from_another_aggregation_convicts_nobody() {
     let plans = [
         ("rule", Rule::Quantile, Options { q: Some(0.5), ..options() }),
         ("range", Rule::Median, Options { range: Some(2.0), ..options() }),
-        ("steps", Rule::Median, Options { bits: Some(2), ..options() }),
+        ("steps", Rule::Median, Options { bits: Some(3), ..options() }),
         ("clip", Rule::Median, Options { clip: true, ..options() }),
         ("on-exit", Rule::Median, Options { on_exit: Some(OnExit::Fail), ..options() }),
         ("tree", Rule::Median, Options { committees: Some(1), ..options() }),

@@ -5,7 +5,9 @@ mod cheats;
 #[path = "../common/mod.rs"]
 mod common;
 mod complaints;
+mod drift;
 mod hostile;
+mod leavers;
 mod overlap;
 mod paths;
 mod planner;

@@ -7,7 +7,7 @@ use hushsum::committee::message::{Accuse, Claim, Kind};
 use hushsum::committee::{Context, Pass, Plan};
 use hushsum::crypto::{Digest, ExchangeKey, Secret};
 use hushsum::{DType, Layout, OnExit, Options, Rng, Rule, Update};
-use hushsum_math::bits::BitRows;
+use hushsum_math::bits::{BitRows, Packing};
 use hushsum_math::proof::Challenge;
 use hushsum_math::{Ext, F};
 use hushsum_sim::committee::{Letter, Scene, forge};
@@ -27,7 +27,7 @@ fn coins(draw: u64) -> Secret {
 /// The values of every row of a real dealing by seat 0: in each slot, and then at each seat.
 fn deal(context: &Context, word: u64, draw: u64) -> (Vec<Vec<F>>, Digest, Vec<[Ext; 2]>) {
     let (code, len) = (&context.code, context.shape.column_len());
-    let bits = BitRows::new(code.slots, &[&[word]], code.slots * context.shape.bit_rows);
+    let bits = BitRows::new(&Packing::new(code.slots, [code.slots * context.shape.bit_rows]), &[&[word]]);
     let mut shared = Shared::new(context, 0, &bits, &coins(draw));
     let basis = basis(code, shared.columns().map(|(seat, column)| (seat, &*column))).unwrap();
     let points = [&basis[..code.slots * len], &code.encode(&basis, len, 0..code.members)].concat();

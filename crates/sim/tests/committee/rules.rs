@@ -14,7 +14,7 @@ use strum::VariantArray;
 
 use crate::stage::{Stage, identity, short_search};
 
-fn run(rule: Rule, options: Options, inputs: Inputs) -> Simulated {
+pub fn run(rule: Rule, options: Options, inputs: Inputs) -> Simulated {
     let simulated =
         simulate(&Scenario { options: options.clone(), repeat: Some(1), ..Scenario::new(rule) }, inputs)
             .unwrap();
@@ -49,23 +49,26 @@ fn the_median_of_every_dtype_is_exact() {
         let mut column: Vec<i64> =
             updates.iter().map(|update| update.get("int64").unwrap().to_vec().unwrap()[at]).collect();
         column.sort();
-        assert_eq!(median, column[3]);
+        assert!(column[2..4].contains(&median));
     }
 }
 
 #[test]
-fn a_short_float_search_keeps_the_leading_bits_and_zero() {
-    let values: &[f32] = &[0.0, -0.0, -1e-44, 1.4, 1.6, -1.6, 3e38];
+fn a_short_float_search_rounds_to_the_nearest_key_and_keeps_zero() {
+    let values: &[f32] = &[0.0, -0.0, -1e-44, 1.2, 1.4, -1.8, f32::MAX];
     let medians = of(Rule::Median, Options { bits: Some(10), ..Options::default() }, &[values; 4]);
-    let expected: [f32; 7] = [0.0, 0.0, 0.0, 1.0, 1.5, -1.5, 1.5 * 2f32.powi(127)];
+    let expected: [f32; 7] = [0.0, 0.0, 0.0, 1.0, 1.5, -2.0, 1.5 * 2f32.powi(127)];
     assert_eq!(medians.iter().map(|x| x.to_bits()).collect::<Vec<_>>(), expected.map(f32::to_bits));
 }
 
 #[test]
-fn the_linear_search_ends_on_a_midpoint() {
-    let options = Options { bits: Some(2), range: Some(2.0), clip: true, ..Options::default() };
-    let values: &[f32] = &[-9.0, -1.0, -0.9, 0.0, 0.1, 2.0, 9.0];
-    assert_eq!(of(Rule::Median, options, &[values; 4]), [-1.5, -1.5, -0.5, -0.5, 0.5, 1.5, 1.5]);
+fn the_linear_search_ends_on_the_middle_of_a_cell_or_on_zero() {
+    let values: &[f32] = &[-9.0, -0.6, -0.4, 0.0, 0.4, 0.6, 9.0];
+    let signs = [-1.0, -1.0, -1.0, 0.0, 1.0, 1.0, 1.0];
+    for (bits, middles) in [(1, signs), (2, signs), (3, [-1.5, -0.75, -0.25, 0.0, 0.25, 0.75, 1.5])] {
+        let options = Options { bits: Some(bits), range: Some(2.0), clip: true, ..Options::default() };
+        assert_eq!(of(Rule::Median, options, &[values; 4]), middles);
+    }
 }
 
 #[test]
@@ -87,14 +90,18 @@ fn a_quantile_has_the_stated_rank() {
 fn the_sign_vote_goes_with_the_majority() {
     let parties: [&[f32]; 5] =
         [&[1.0, -1.0, 0.0], &[2.0, -2.0, 0.0], &[0.1, -0.1, 0.0], &[-1e9, 1e9, 1.0], &[-1e9, 1e9, 1.0]];
-    assert_eq!(of(Rule::Sign, Options::default(), &parties), [1.0, -1.0, -1.0]);
+    assert_eq!(of(Rule::Sign, Options::default(), &parties), [1.0, -1.0, 0.0]);
 }
 
 #[test]
-fn a_sign_of_zero_in_an_unsigned_tensor_is_no_error() {
-    let updates = vec![Update::from(vec![0u8, 7]); 5];
-    let simulated = run(Rule::Sign, Options::default(), Inputs::new(&updates));
-    assert_eq!((simulated.value, simulated.report.max_error), (Update::from(vec![0u8, 1]), 0.0));
+fn a_step_past_the_end_of_a_dtype_is_no_error() {
+    let (base, updates) = (Update::from(vec![7u8, 1, 255]), vec![Update::from(vec![9u8, 0, 255]); 5]);
+    let inputs = Inputs { base: Some(&base), ..Inputs::new(&updates) };
+    assert_eq!(run(Rule::Sign, Options::default(), inputs).value, Update::from(vec![8u8, 0, 255]));
+    let coarse = Options { bits: Some(2), range: Some(1000.0), ..Options::default() };
+    let updates = vec![Update::from(vec![255u8; 200]); 5];
+    let mean = run(Rule::BoundedMean, coarse, Inputs::new(&updates)).value.tensors()[0].to_floats();
+    assert!(mean.contains(&255.0), "three or more of five round up to 500");
 }
 
 #[test]
@@ -145,7 +152,7 @@ fn a_long_vector_goes_in_segments() {
     )
     .report;
     let hushsum::Plan::Committee(plan) = report.plan else { panic!("a committee plan") };
-    assert_eq!((plan.schedule().segments(), plan.passes(), report.max_error <= 0.25), (3, 8 + 2 + 2, true));
+    assert_eq!((plan.schedule().segments(), plan.passes(), report.max_error <= 0.5), (3, 8 + 2 + 2, true));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hushsum::committee::{Aggregated, Input, Job, Member, Plan, Sizing};
-use hushsum::{Identity, Options, Rng, Roster, Rule, Session, Update};
+use hushsum::{DType, Identity, Options, Rng, Roster, Rule, Session, Tensor, Update};
 use hushsum_sim::committee::{Puppet, Role, Script, bracket, join};
 use hushsum_sim::network::{Link, Network, Run};
 
@@ -30,9 +30,22 @@ pub fn short_search(faulty: usize) -> Options {
     }
 }
 
+/// Floats take two steps at least. A search that is to have one gets whether they are positive.
+fn fit(rule: Rule, options: &Options, updates: Vec<Update>) -> Vec<Update> {
+    let signs = |update: Update| {
+        let signs = Vec::from_iter(update.tensors()[0].to_floats().into_iter().map(|x| u8::from(x > 0.0)));
+        Tensor::from_bytes(DType::Bool, &[signs.len()], signs).unwrap().into()
+    };
+    if rule.is_search() && options.bits == Some(1) {
+        updates.into_iter().map(signs).collect()
+    } else {
+        updates
+    }
+}
+
 impl Stage {
     pub fn new(rule: Rule, parties: usize, dim: usize, options: &Options, seed: u64) -> Self {
-        let updates = hushsum_sim::generate(parties, dim, seed);
+        let updates = fit(rule, options, hushsum_sim::generate(parties, dim, seed));
         Self::planned(Plan::new(rule, parties, &updates[0].layout(), options).unwrap(), updates, seed)
     }
 
@@ -45,7 +58,7 @@ impl Stage {
                 -(plan.tree().slots as f64)
             }
         }
-        let sizing = Sizing::new(updates.len(), options);
+        let (sizing, updates) = (Sizing::new(updates.len(), options), fit(rule, options, updates));
         Self::planned(
             Plan::sized(rule, &updates[0].layout(), options, sizing, &MostSlots).unwrap(),
             updates,
@@ -93,8 +106,8 @@ impl Stage {
     /// How far outside its bracket a result may lie.
     pub fn resolution(&self) -> f64 {
         match self.job.plan().keys() {
-            hushsum::committee::Keys::Linear(grid) => grid.step() / 2.0,
-            hushsum::committee::Keys::Mean(grid) => grid.step(),
+            _ if self.updates[0].tensors()[0].dtype() == DType::Bool => 0.0,
+            hushsum::committee::Keys::Linear(grid) | hushsum::committee::Keys::Mean(grid) => grid.step(),
             _ => 0.0,
         }
     }

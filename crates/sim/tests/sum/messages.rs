@@ -25,7 +25,7 @@ fn a_seeded_run_repeats_exactly() {
 #[test]
 fn uploads_of_zeros_are_uniform_and_unrelated() {
     let upload = |id, seed| {
-        let desk = Desk::with(vec![Update::from(vec![0f32; 5000]); 3], &Options::default(), id, seed);
+        let desk = Desk::with(vec![Update::from(vec![0f32; 2500]); 3], &Options::default(), id, seed);
         uploaded(&desk.until(Round::Upload).ask(0).unwrap())
     };
     let first = upload("a", 1);

@@ -33,6 +33,39 @@ fn ordinary_means_need_no_tuning() {
     (2..=9).for_each(|parties| assert_eq!(mean(&vec![-1f32; parties], &[]), Ok(-1.)));
 }
 
+/// The mean of three copies of `values`, and the values that took two words.
+fn mean_of_copies(values: &[f32], base: Option<&[f32]>) -> (Vec<f64>, usize) {
+    let (updates, base) = (vec![Update::from(values.to_vec()); 3], base.map(|base| base.to_vec().into()));
+    let inputs = Inputs { weights: Some(&[1, 1, 2]), base: base.as_ref(), ..Inputs::new(&updates) };
+    let simulated = run(Rule::Mean, inputs, &Options::default()).unwrap();
+    let hushsum::Plan::Sum(plan) = simulated.report.plan else { panic!("a sum's plan") };
+    (floats(&simulated.value), plan.double_values())
+}
+
+#[test]
+fn tiny_values_keep_their_digits() {
+    let sizes = (-20..10).flat_map(|power| [1.2, -7.7].map(|digits| digits * 10f32.powi(power)));
+    let values = Vec::from_iter([10002.0, 1.2e-8, 5e-9, 3e-10].into_iter().chain(sizes).cycle().take(3000));
+    let exact = Vec::from_iter(values.iter().copied().map(f64::from));
+    assert_eq!(mean_of_copies(&values, None), (exact.clone(), 3000));
+    assert_eq!(mean_of_copies(&values, Some(&[0.0; 3000])), (exact, 3000));
+}
+
+#[test]
+fn a_base_sets_the_precision_and_an_ordinary_one_keeps_one_word() {
+    let values = floats(&generate(1, 3000, 5)[0]);
+    for (size, doubles) in [(30.0, 0), (0.02, 0), (1e-3, 0), (1e-5, 3000), (1e-12, 3000)] {
+        let base = Vec::from_iter(values.iter().map(|value| (value * size) as f32));
+        let update = Vec::from_iter(base.iter().rev().enumerate().map(|(at, value)| value / (1 + at) as f32));
+        let (mean, found) = mean_of_copies(&update, Some(&base));
+        let worst = mean
+            .iter()
+            .zip(update)
+            .fold(0.0, |worst, (mean, exact)| (mean - f64::from(exact)).abs().max(worst));
+        assert!(found == doubles && worst <= 0.5e-6 * size, "{size}: {found} doubles, off by {worst}");
+    }
+}
+
 #[test]
 fn what_does_not_fit_names_its_cause() {
     assert_says(mean(&[1f32, 1e30, 3.], &[]), "party 1: tensor \"arr_0\" has the value 1.0");
@@ -98,9 +131,12 @@ fn every_dtype_comes_back_and_integers_stay_exact() {
     let (updates, base) = ([0, 1, 2].map(model), model(1));
     for options in [Options::default(), Options { max_weight: Some(4), ..compact(16, 4.) }] {
         for base in [None, Some(&base)] {
-            let done =
-                run(Rule::Mean, Inputs { updates: &updates, weights: Some(&[4, 2, 2]), base }, &options)
-                    .unwrap();
+            let done = run(
+                Rule::Mean,
+                Inputs { updates: &updates, weights: Some(&[4, 2, 2]), base, id: None },
+                &options,
+            )
+            .unwrap();
             assert_eq!(done.value.layout(), updates[0].layout());
             assert_eq!(done.report.max_error, 0.);
         }

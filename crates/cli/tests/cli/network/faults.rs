@@ -140,8 +140,8 @@ fn ctrl_c_ends_a_wait() {
 fn a_server_saves_the_sum_while_members_download_and_keeps_it_on_ctrl_c() {
     side_by_side([false, true], |interrupt| {
         let sites = Sites::new(SUM, 2, 100_000);
-        // Uploads are 1.6 MB in all, and each result 0.4 MB.
-        let wire = Wire::holding(&sites, 1_700_000);
+        // Uploads are 3.2 MB in all, and each result 0.4 MB.
+        let wire = Wire::holding(&sites, 3_300_000);
         let (parties, server) = (sites.join(0..2), sites.serve("").unwrap());
         let saved = || until(|| sites.lab.path("server.npz").exists().then_some(()));
         if interrupt {

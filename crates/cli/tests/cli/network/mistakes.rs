@@ -35,6 +35,10 @@ fn the_odd_one_is_told_and_the_others_finish_without_it() {
                 (&["party 0 (party-0)", "\"w\" holds NaN"], "absent")
             }
         };
+        // Four voters have two middle values, which are equal this way.
+        if shape != SUM {
+            sites.lab.save("p3.npz", &update(2.0, 3));
+        }
         // It comes first, and yet does not get its way.
         let server = sites.serve("");
         let odd = sites.join_with(0, |args| match mistake {

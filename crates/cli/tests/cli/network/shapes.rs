@@ -40,7 +40,7 @@ fn every_rule_gives_what_the_simulator_gives() {
         let sites = Sites::new(&format!("--rule {rule}"), 4, 1);
         let files = sites.lab.save_all("npz", &[-0.125, 0.0, 0.125, 0.375].map(model));
         sites.lab.save("base.npz", &model(0.0));
-        sites.lab.run(&format!("simulate {rule} {files} --base base.npz -o simulated.npz"));
+        sites.lab.run(&format!("simulate {rule} {files} --base base.npz --id one -o simulated.npz"));
         let parties: Vec<_> =
             (0..4).map(|party| sites.join_with(party, |args| args + " --base base.npz")).collect();
         parties.into_iter().chain(sites.serve("--base base.npz")).for_each(|process| _ = process.succeeds());
@@ -60,6 +60,8 @@ fn weights_count_and_only_the_server_learns_their_total() {
 #[test]
 fn a_tree_connects_only_neighbours() {
     let sites = Sites::new("--rule median --faulty 1 --committees 4 --bits 12", 16, 1);
+    // Both middle values are 8.
+    sites.lab.save("p7.npz", &update(8.0, 1));
     let wire = Wire::breaking(&sites, u64::MAX);
     assert_eq!(sites.expect(sites.join(0..16), 8.0)[0]["counted"], 16);
     // Four committees of four, and a root that talks to everyone.

@@ -18,6 +18,8 @@ use super::shamir::Share;
 use super::vector::Source;
 use super::{Failure, Job, Refusal, Round};
 use crate::crypto::{Digest, Secret};
+use crate::noise::Noise;
+use crate::repeat::Digests;
 use crate::{Envelope, Error, Identity, InputError, Ledger, Machine, Rng, Time, Update};
 
 /// What a client keeps from one aggregation to the next.
@@ -35,6 +37,8 @@ pub struct Client {
     site: Site,
     /// Kept until it has been uploaded.
     update: Option<Update>,
+    /// The noise of the compact encoding, during the upload.
+    dither: Option<Noise>,
     state: State,
     failure: Option<Error>,
 }
@@ -44,7 +48,7 @@ pub struct Client {
 struct State {
     party: usize,
     weight: Word,
-    update_digest: Secret,
+    digests: Digests,
     stage: Stage,
     /// Encoded messages for the server. The upload is not among them: it is made as it is sent.
     outbox: Vec<Wiped<u8>>,
@@ -56,15 +60,15 @@ type Boxed<T> = Box<Zeroizing<T>>;
 
 /// A private number. Saved as a varint, its size would show in the length of the state.
 #[derive(Serialize, Deserialize)]
-struct Word(Boxed<[u8; 8]>);
+struct Word(Boxed<[u8; 16]>);
 
 impl Word {
-    fn new(value: u64) -> Self {
+    fn new(value: u128) -> Self {
         Self(Box::new(value.to_le_bytes().into()))
     }
 
-    fn get(&self) -> u64 {
-        u64::from_le_bytes(**self.0)
+    fn get(&self) -> u128 {
+        u128::from_le_bytes(**self.0)
     }
 }
 
@@ -102,7 +106,7 @@ struct Uploading {
     /// The secret of the mask for each neighbour that shared.
     pair_masks: Vec<Option<Secret>>,
     next_segment: usize,
-    /// The sum of the words so far.
+    /// The check sum of the words so far.
     total: Word,
     holding: Holding,
 }
@@ -129,20 +133,18 @@ impl Client {
     /// nothing is sent.
     pub fn new(job: Arc<Job>, site: Site, update: Update, weight: u64, rng: Rng) -> Result<Self, InputError> {
         let party = job.session.roster.position(&site.identity.public())?;
-        // Hashing hides the wait for memory, and leaves the update in the cache for the check.
-        let update_digest = Secret::new(update.digest());
-        Source { plan: &job.plan, base: job.session.base.as_ref(), update: &update, weight }.check()?;
-        let weight = Word::new(weight);
-        let state =
-            State { party, weight, update_digest, stage: Stage::Ended, outbox: Vec::new(), deadline: None };
-        let mut client = Self { job, site, update: Some(update), state, failure: None };
+        let base = job.session.base.as_ref();
+        Source { plan: &job.plan, base, update: &update, weight, dither: None }.check()?;
+        let (weight, digests) = (Word::new(weight.into()), Digests::new(&update, &job.session));
+        let state = State { party, weight, digests, stage: Stage::Ended, outbox: Vec::new(), deadline: None };
+        let mut client = Self { job, site, update: Some(update), dither: None, state, failure: None };
         client.state.stage = client.announce(rng)?;
         Ok(client)
     }
 
-    /// The digest that the client will claim in the ledger before it uploads. It is as private as the update.
-    pub fn update_digest(&self) -> &Digest {
-        self.state.update_digest.expose()
+    /// The digests that the client will claim in the ledger before it uploads. They are as private as the update.
+    pub fn update_digests(&self) -> impl Iterator<Item = &Digest> {
+        self.state.digests.iter()
     }
 
     /// The round that this client waits for the server to close.
@@ -202,6 +204,7 @@ impl Client {
     fn fail(&mut self, error: Error) {
         (self.state.stage, self.update, self.failure) = (Stage::Ended, None, Some(error));
         self.state.outbox.clear();
+        self.dither = None;
     }
 }
 

@@ -7,11 +7,10 @@ use zeroize::Zeroizing;
 
 use super::{Announced, Client, Holding, Release, Shared, Stage, Uploading, Word};
 use crate::crypto::{ExchangeKey, Signature};
-use crate::encoding::Dither;
 use crate::sum::keys::{self, Channel, Keys, Purpose, Sealed, Seed, Statement, Tag, pair_mask};
 use crate::sum::message::{Members, ToServer, slots};
 use crate::sum::shamir::{self, Share};
-use crate::sum::vector::{Source, Span};
+use crate::sum::vector::{self, Source, Span};
 use crate::sum::{Refusal, Round};
 use crate::{Error, InputError, Rng};
 
@@ -91,7 +90,7 @@ impl Client {
             channels.push(channel);
         }
         self.claim(Round::Upload)?;
-        self.site.ledger.claim_vector(self.state.update_digest.expose()).map_err(InputError::from)?;
+        self.state.digests.claim(&*self.site.ledger).map_err(InputError::from)?;
         let holding = Holding { self_seed: stage.self_seed, sharers, channels, shares };
         Ok(Stage::Uploading(Uploading { pair_masks, next_segment: 0, total: Word::new(0), holding }))
     }
@@ -102,17 +101,19 @@ impl Client {
             Stage::Uploading(stage) => stage,
             other => return self.state.stage = other,
         };
-        let (job, party, weight) = (self.job.clone(), self.state.party, self.state.weight.get());
+        let (job, party, weight) = (self.job.clone(), self.state.party, self.state.weight.get() as u64);
         let update = self.update.take().expect("the update is kept until it has been uploaded");
-        let source = Source { plan: &job.plan, base: job.session.base.as_ref(), update: &update, weight };
-        let dither = Dither::new(self.state.update_digest.expose());
+        let digest = || *self.state.digests.of_bytes();
+        let dither = self.dither.take().or_else(|| job.plan.encoding.dither(&update, digest));
+        let base = job.session.base.as_ref();
+        let source = Source { plan: &job.plan, base, update: &update, weight, dither: dither.as_ref() };
         let mut masks = Vec::with_capacity(job.plan.neighbours + 1);
         let pairs = job.neighbours(party).zip(&stage.pair_masks);
         masks.extend(pairs.filter_map(|(other, secret)| Some(pair_mask(secret.as_ref()?, party, other))));
         masks.push(job.self_mask(party, &stage.holding.self_seed, false));
 
         let encode = |first, words: &mut [u64]| {
-            source.block(first, Some(&dither), words).expect("the update was checked");
+            source.block(first, words).expect("the update was checked");
         };
         let (vector, trailer) = (&job.plan.vector, job.plan.vector.trailer());
         let spans = vector.segments().enumerate().skip(stage.next_segment);
@@ -127,11 +128,10 @@ impl Client {
             stage.next_segment += 1;
         }
         if stage.next_segment + 1 < vector.segments().count() {
-            return (self.update, self.state.stage) = (Some(update), Stage::Uploading(stage));
+            (self.update, self.dither) = (Some(update), dither);
+            return self.state.stage = Stage::Uploading(stage);
         }
-        let close = |_, words: &mut [u64]| {
-            words.copy_from_slice(&[weight, stage.total.get().wrapping_add(weight + 1)])
-        };
+        let close = |_, words: &mut [u64]| words.copy_from_slice(&vector::trailer(weight, stage.total.get()));
         let (message, _) =
             job.segment(stage.next_segment, trailer, |packed| trailer.conceal(&masks, packed, close));
         self.state.outbox.push(message.into());

@@ -41,11 +41,11 @@ impl Client {
         update: Option<Update>,
         state: State,
     ) -> Result<Self, InputError> {
-        let mut client = Self { job, site, update: None, state, failure: None };
+        let mut client = Self { job, site, update: None, dither: None, state, failure: None };
         if client.needs_update() {
             let same = |update: &Update| {
                 client.job.session.layout.check(&update.layout()).is_ok()
-                    && update.digest().ct_eq(client.update_digest()).into()
+                    && update.digest().ct_eq(client.state.digests.of_bytes()).into()
             };
             client.update = Some(update.filter(same).ok_or(InputError::OtherUpdate)?);
         }

@@ -75,6 +75,16 @@ impl<'a> Audit<'a> {
             .collect()
     }
 
+    /// The members of a base committee that vote in a pass, each with the pass whose dealing holds its vote.
+    /// That is an earlier one of the same segment for a member that has left.
+    fn votes(&self, committee: usize, pass: Pass) -> impl Iterator<Item = (usize, Pass)> {
+        self.job.committee(committee).members.iter().filter_map(move |&party| {
+            let back =
+                (0..=pass.step).find(|back| !self.left_out(committee, pass.index - back).contains(&party))?;
+            Some((party, Pass { index: pass.index - back, step: pass.step - back, ..pass }))
+        })
+    }
+
     /// The parties whose bits must be in the count of a pass, each with its base committee.
     fn counted(&self, pass: u32) -> impl Iterator<Item = (usize, usize)> {
         (0..self.job.plan().tree().levels[0]).flat_map(move |committee| {
@@ -116,16 +126,17 @@ impl<'a> Audit<'a> {
         self.check_results(run);
     }
 
-    /// Whether the shares are the sum of one column from each dealer that counts, and of an honest dealer's
+    /// Whether the shares are the sum of one column from each dealer that votes, and of an honest dealer's
     /// only one. Cheats spoil a dealing's first row, so that one proves nothing.
     fn has_every_dealer(&self, said: &Said, Place { committee, seat }: Place, made: &mut Made) -> bool {
         let (tally, gone) = (self.job.tally(said.pass), self.left_out(committee, said.pass.index));
         assert!(self.agreed.contains_key(&(committee, 0)) && gone.len() <= self.job.plan().tree().tolerated);
         let mut sums = vec![vec![F::ZERO; tally.bit_rows()]];
-        for &dealer in self.job.committee(committee).members.iter().filter(|party| !gone.contains(party)) {
-            let dealings = || self.dealings(dealer, committee, said.pass);
-            assert!(!self.is_honest(dealer) || dealings().all(|dealing| dealing.history == said.history));
-            let versions = made.entry((dealer, said.pass.index));
+        for (dealer, pass) in self.votes(committee, said.pass) {
+            let dealings = || self.dealings(dealer, committee, pass);
+            let is_current = self.is_honest(dealer) && pass == said.pass;
+            assert!(!is_current || dealings().all(|dealing| dealing.history == said.history));
+            let versions = made.entry((dealer, pass.index));
             let versions =
                 versions.or_insert_with(|| dealings().map(|dealing| self.columns(dealing)).collect());
             let mut columns: Vec<&[F]> =
@@ -225,27 +236,30 @@ impl<'a> Audit<'a> {
 
     /// The histories that may follow a pass of a search.
     fn sequels(&self, pass: Pass, history: &Digest) -> Vec<Digest> {
-        let (tally, counted) = (self.job.tally(pass), Vec::from_iter(self.counted(pass.index)));
-        let (mut counts, mut cheaters) = (vec![0; tally.values], 0);
-        for &(party, committee) in &counted {
-            if !self.is_honest(party) {
-                cheaters += 1;
-                continue;
+        let (tally, parties) = (self.job.tally(pass), self.job.plan().parties());
+        let (mut counts, mut cheaters, mut absent) = (vec![0; tally.values], 0, parties);
+        for committee in 0..self.job.plan().tree().levels[0] {
+            for (party, dealt) in self.votes(committee, pass) {
+                absent -= 1;
+                if !self.is_honest(party) {
+                    cheaters += 1;
+                    continue;
+                }
+                let columns =
+                    self.dealings(party, committee, dealt).next().expect("it counts").columns(self.job);
+                let columns = columns.iter().map(|(seat, column, _)| (*seat, &column[..tally.bit_rows()]));
+                let bits = basis(&self.job.code(committee), columns).unwrap();
+                counts.iter_mut().zip(bits).for_each(|(count, bit)| *count += bit.value());
             }
-            let columns = self.dealings(party, committee, pass).next().expect("it counts").columns(self.job);
-            let columns = columns.iter().map(|(seat, column, _)| (*seat, &column[..tally.bit_rows()]));
-            let bits = basis(&self.job.code(committee), columns).unwrap();
-            counts.iter_mut().zip(bits).for_each(|(count, bit)| *count += bit.value());
         }
-        let excluded = self.job.plan().parties() - counted.len();
-        let mut words = vec![0u64];
-        for (at, count) in counts.into_iter().enumerate() {
-            let halves =
-                BTreeSet::from([count, count + cheaters].map(|count| count < tally.votes_needed(excluded)));
-            words = words
-                .iter()
-                .flat_map(|word| halves.iter().map(move |&upper| word | u64::from(upper) << at))
-                .collect();
+        let extremes = [0, cheaters].map(|more| {
+            let mut counts = Vec::from_iter(counts.iter().map(|count| count + more));
+            self.job.task().upper_halves(pass, &mut counts, absent)[0]
+        });
+        let (excluded, mut words) = (parties - self.counted(pass.index).count(), vec![0u64]);
+        for at in 0..tally.values {
+            let halves = BTreeSet::from(extremes.map(|word| word & 1 << at));
+            words = words.iter().flat_map(|word| halves.iter().map(move |upper| word | upper)).collect();
         }
         let sequel = |word| Verdict::extend(history, &tally.encode(&Verdict { excluded, words: vec![word] }));
         words.into_iter().map(sequel).collect()
@@ -267,8 +281,8 @@ impl<'a> Audit<'a> {
         let honest: Vec<&Update> = honest.map(|party| &self.trial.stage.updates[party]).collect();
         let distance = bracket::distance(self.job.plan(), &honest, None, &result.value);
         // With honest parties left out, the bracket can lack an end.
-        let (rank, parties) = (self.job.plan().rank(), self.job.plan().parties());
-        let is_closed = (parties - honest.len() + 1..=honest.len()).contains(&rank);
+        let plan = self.job.plan();
+        let is_closed = plan.parties() - honest.len() < plan.lowest_rank() && plan.rank() <= honest.len();
         assert!(!is_closed || distance <= self.trial.stage.resolution(), "{distance} outside the bracket");
     }
 }

@@ -1,0 +1,100 @@
+//! A party that leaves in mid-search gives no more away than one that stays.
+
+use std::collections::BTreeMap;
+
+use hushsum::{Options, Rule, Tensor, Update};
+use hushsum_sim::committee::{Letter, Role, Scene};
+use hushsum_sim::network::instant;
+use rand::prelude::*;
+
+use crate::drift::{floats, mean, normal};
+use crate::stage::Stage;
+
+/// The others' result, if party 0 falls silent before it deals in this step.
+fn without_the_first_from(stage: &Stage, step: u32) -> Update {
+    let leave = move |scene: &Scene, letters: &mut Vec<Letter>| letters.retain(|_| scene.pass.index < step);
+    let run = stage
+        .run(|party| if party == 0 { Role::Script(Box::new(leave)) } else { Role::Honest }, &mut instant);
+    stage.verify(&run, &[0]);
+    run.outcomes[1].clone().unwrap().unwrap().value
+}
+
+/// The share of the variance of `secrets` that is explained by knowing the group of each.
+fn explained<G: Ord>(secrets: &[f64], groups: impl Iterator<Item = G>) -> f64 {
+    let mut grouped = BTreeMap::<G, Vec<f64>>::new();
+    groups.zip(secrets).for_each(|(group, &secret)| grouped.entry(group).or_default().push(secret));
+    let spread = |values: &[f64]| {
+        let centre = mean(values.iter().copied());
+        values.iter().map(|value| (value - centre).powi(2)).sum::<f64>()
+    };
+    1.0 - grouped.values().map(|values| spread(values)).sum::<f64>() / spread(secrets)
+}
+
+/// An observer uses the size of the result, and the bits that were found after the exit: if one vote goes
+/// missing, they run to an end of the interval on the leaver's side. That explains 0.6.
+#[test]
+fn the_result_explains_little_of_a_leavers_update() {
+    let stage = Stage::packed(Rule::Median, normal(5, 20_000, 1), &Options::default(), 1);
+    let secrets = floats(&stage.updates[0]);
+    for step in [1, 5, 9, 10, 11, 12, 16, 24, 32] {
+        let result: Vec<f32> = without_the_first_from(&stage, step).tensors()[0].to_vec().unwrap();
+        let group = |value: &f32| {
+            let later = u32::MAX.checked_shr(step).unwrap_or(0);
+            let bits = value.to_bits() & later;
+            ((value * 4.0).round() as i32, value.is_sign_negative(), bits == 0, bits == later)
+        };
+        let share = explained(&secrets, result.iter().map(group));
+        println!("an exit before step {step}: the result explains {share:.3} of the leaver's variance");
+        assert!(share <= 0.25, "an exit before step {step} explains {share}");
+    }
+}
+
+/// Unsigned integers are their own keys. Those of 8 bits end before those of 16, so the last vote must outlast
+/// a change in the rows.
+#[test]
+fn the_search_goes_on_as_if_the_leaver_stood_at_an_end_of_the_interval() {
+    let rng = &mut StdRng::seed_from_u64(2);
+    let tree = Options { faulty: Some(1), committees: Some(3), ..Options::default() };
+    for (parties, options) in [(7, Options::default()), (15, tree)] {
+        let mut update = || {
+            let narrow = Tensor::from(rng.random_iter().take(50).collect::<Vec<u8>>());
+            Update::new([
+                ("narrow", narrow),
+                ("wide", rng.random_iter().take(41).collect::<Vec<u16>>().into()),
+            ])
+        };
+        let stage =
+            Stage::packed(Rule::Median, (0..parties).map(|_| update().unwrap()).collect(), &options, 2);
+        assert!(stage.job.plan().tree().slots > 1);
+        for step in [1, 3, 7, 8, 9, 15] {
+            let result = without_the_first_from(&stage, step);
+            for (index, tensor) in result.tensors().iter().enumerate() {
+                let inputs =
+                    Vec::from_iter(stage.updates.iter().map(|update| update.tensors()[index].to_floats()));
+                let undecided = tensor.dtype().bits().saturating_sub(step);
+                let expected = |at: usize| {
+                    with_the_first_at_an_end(inputs.iter().map(|keys| keys[at] as u32).collect(), undecided)
+                };
+                assert_eq!(
+                    tensor.to_floats(),
+                    Vec::from_iter((0..tensor.len()).map(expected)),
+                    "step {step}"
+                );
+            }
+        }
+    }
+}
+
+/// The median, if the first key moves to an end of the last interval in which it voted, when this many bits
+/// were `undecided` afterwards.
+fn with_the_first_at_an_end(mut keys: Vec<u32>, undecided: u32) -> f64 {
+    let median = |mut keys: Vec<u32>| {
+        keys.sort_unstable();
+        keys[keys.len() / 2]
+    };
+    let (truth, span) = (median(keys.clone()), (1 << undecided) - 1);
+    let (low, high) = (truth & !span, truth | span);
+    let last_pivot = truth & !(1 << undecided) | span;
+    keys[0] = if keys[0] <= last_pivot { low } else { high };
+    f64::from(if undecided == 0 { truth } else { median(keys).clamp(low, high) })
+}
