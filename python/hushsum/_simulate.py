@@ -64,15 +64,20 @@ def plain(
     return value
 
 
-def plan(rule: str, *, parties: int, like: object = None, **options: Unpack[PlanOptions]) -> dict[str, Any]:
+def plan(
+    rule: str, *, parties: int, like: object = None, base: object = None, **options: Unpack[PlanOptions]
+) -> dict[str, Any]:
     """The parameters, guarantees and predicted cost of a rule, as `hushsum plan --json` gives them.
 
     Give either `dim`, a number of float32 values, or `like`, an update whose shapes and dtypes to take.
+    With `base`, the plan is for differences from that model, whose shapes and dtypes will do for `like`.
     """
-    if (like is None) == (options.get("dim") is None):
-        raise InputError("give either dim or like")
+    sizes = [size for size in (like, options.get("dim")) if size is not None]
+    if len(sizes) > 1 or (not sizes and base is None):
+        raise InputError("give either dim or like, or only a base")
     spelled = words(rule, {"parties": parties, **options}, PlanOptions.__optional_keys__ | {"parties"})
-    report: dict[str, Any] = json.loads(_native.plan(spelled, None if like is None else Form(like).specs))
+    specs = None if like is None else Form(like).specs
+    report: dict[str, Any] = json.loads(_native.plan(spelled, specs, flatten_base(base)))
     return report
 
 

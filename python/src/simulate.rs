@@ -54,7 +54,7 @@ pub fn plain(
 }
 
 #[pyfunction]
-pub fn plan(py: Python, words: Vec<String>, like: Option<Specs>) -> PyResult<String> {
-    let layout = like.map(tensors::layout).transpose()?;
-    interruptibly(py, move |_| Ok(json(&embed::plan(&words, layout).map_err(error::command)?)))
+pub fn plan(py: Python, words: Vec<String>, like: Option<Specs>, base: Option<Raw>) -> PyResult<String> {
+    let (like, base) = (like.map(tensors::layout).transpose()?, tensors::optional(py, base)?);
+    interruptibly(py, move |_| Ok(json(&embed::plan(&words, like, base.as_ref()).map_err(error::command)?)))
 }

@@ -138,3 +138,15 @@ def test_the_readme_example_runs_without_torch_or_flower():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
     assert printed.splitlines() == re.findall(r"print\(.*  # (.*)", example)
+
+
+def test_a_plan_takes_a_base_and_counts_the_servers_link():
+    base = {"w": np.ones(100_000, np.float32)}
+    plain, based = hushsum.plan("mean", parties=3, like=base), hushsum.plan("mean", parties=3, base=base)
+    run = hushsum.simulate("mean", [base] * 3, base=base).report
+    assert based["bytes"]["party_max"] == pytest.approx(run["bytes"]["party_max"], rel=0.02)
+    assert plain["with_base"]["party_max"] == pytest.approx(run["bytes"]["party_max"], rel=0.02)
+
+    slow = hushsum.plan("mean", parties=7, dim=10**9)["link"]["time_s"]
+    fast = hushsum.plan("mean", parties=7, dim=10**9, server_bandwidth="1Gbit")["link"]["time_s"]
+    assert slow > 75 * 60 and slow == pytest.approx(7 * fast, rel=0.01)

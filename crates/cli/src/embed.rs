@@ -76,10 +76,14 @@ pub fn simulate(
     parse::<simulate::Args>(words, placeholders)?.simulate_on(updates, base, progress).map_err(failed)
 }
 
-/// The report of `hushsum plan --json`. A `layout` takes the place of `--dim`.
-pub fn plan(words: &[String], layout: Option<Layout>) -> Result<impl serde::Serialize + use<>, Error> {
-    let placeholder: &[&str] = if layout.is_some() { &["--dim=0"] } else { &[] };
-    plan::Report::new(&parse(words, placeholder)?, layout).map_err(failed)
+/// The report of `hushsum plan --json`. `like` and `base` stand for the options of those names.
+pub fn plan(
+    words: &[String],
+    like: Option<Layout>,
+    base: Option<&Update>,
+) -> Result<impl serde::Serialize + use<>, Error> {
+    let placeholder: &[&str] = if like.is_some() || base.is_some() { &["--base=-"] } else { &[] };
+    plan::Report::new(&parse(words, placeholder)?, like, base).map_err(failed)
 }
 
 #[derive(Args)]

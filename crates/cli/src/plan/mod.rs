@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hushsum::committee::Alternatives;
-use hushsum::{Cost, DType, InputError, Layout, Plan, Rule, Traffic};
+use hushsum::{Cost, DType, InputError, Layout, Plan, Rule, Traffic, Update};
 use hushsum_files::TensorFile;
 use hushsum_sim::Engine;
 use serde::Serialize;
@@ -28,12 +28,16 @@ pub struct Args {
     parties: usize,
 
     /// The number of float32 values in an update
-    #[arg(long, value_name = "D", value_parser = whole::<usize>, required_unless_present = "like")]
+    #[arg(long, value_name = "D", value_parser = whole::<usize>, required_unless_present_any = ["like", "base"])]
     dim: Option<usize>,
 
     /// In place of --dim: take the tensors' shapes and dtypes from this model
     #[arg(long, value_name = "FILE", conflicts_with = "dim")]
     like: Option<PathBuf>,
+
+    /// Plan for differences from this model, which makes a sum cheaper; it also gives the shapes and dtypes
+    #[arg(long, value_name = "FILE")]
+    base: Option<PathBuf>,
 
     /// A party's link, which what it sends and receives share
     #[arg(long, value_name = "RATE", value_parser = parse::bandwidth, default_value = "100Mbit")]
@@ -72,6 +76,9 @@ pub struct Report {
     /// The size of one update in the clear.
     update_bytes: u128,
     link: Link,
+    /// A sum without a base: about what an ordinary one would make of it, if that is less.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    with_base: Option<WithBase>,
     /// Committee rules: the busiest party's bytes without the tree.
     #[serde(skip_serializing_if = "Option::is_none")]
     alternatives: Option<Alternatives>,
@@ -90,31 +97,46 @@ struct Link {
     time_s: f64,
 }
 
+#[derive(Serialize)]
+struct WithBase {
+    party_max: u128,
+    time_s: f64,
+}
+
 pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
-    let report = Report::new(args, None)?;
+    let like = args.like.as_deref().map(TensorFile::open).transpose()?.map(|file| file.layout());
+    let base = args.base.as_deref().map(|path| TensorFile::open(path)?.read()).transpose()?;
+    let report = Report::new(args, like, base.as_ref())?;
     Ok(if args.json { text::json(out, &report) } else { report.print(out) }?)
 }
 
 impl Report {
-    /// A `layout` takes the place of the one that the arguments name.
-    pub fn new(args: &Args, layout: Option<Layout>) -> Result<Self, Error> {
+    /// `like` and `base` stand for the options of those names.
+    pub fn new(args: &Args, like: Option<Layout>, base: Option<&Update>) -> Result<Self, Error> {
         let (rule, parties) = (args.rule.rule, args.parties);
         if args.server_bandwidth.is_some() && !rule.has_server() {
             return Err(InputError::NotForRule { option: "server-bandwidth", rule }.into());
         }
-        let layout = match (layout, &args.like) {
-            (Some(layout), _) => layout,
-            (None, Some(path)) => TensorFile::open(path)?.layout(),
-            (None, None) => Layout::flat(DType::Float32, args.dim.expect("required without --like")),
-        };
-        let plan = args.engine.plan(rule, parties, &layout, &args.settings.options())?;
+        let flat = args.dim.map(|dim| Layout::flat(DType::Float32, dim));
+        let layout = like.or(flat).or(base.map(Update::layout)).expect("one of the three is required");
+        base.map_or(Ok(()), |base| layout.check_tensors(&base.layout()))
+            .map_err(|error| InputError::Base(error.into()))?;
+        let plan = args.engine.plan(rule, parties, &layout, &args.settings.options())?.with_base(base)?;
         let (guarantees, cost) = (plan.guarantees(), plan.cost());
         let server_bandwidth = args.server_bandwidth.unwrap_or(args.bandwidth);
+        let time_s =
+            |cost: Cost| cost.time_on_link(args.bandwidth, server_bandwidth, args.latency).as_secs_f64();
+        let with_base = match &plan {
+            Plan::Sum(plan) if base.is_none() && plan.double_values() > 0 => {
+                Some(plan.cost_with_ordinary_base())
+            }
+            _ => None,
+        };
         let link = Link {
             bits_per_s: args.bandwidth,
             server_bits_per_s: rule.has_server().then_some(server_bandwidth),
             latency_s: args.latency.as_secs_f64(),
-            time_s: cost.time_on_link(args.bandwidth, server_bandwidth, args.latency).as_secs_f64(),
+            time_s: time_s(cost),
         };
         Ok(Self {
             rule,
@@ -132,6 +154,8 @@ impl Report {
             cost,
             update_bytes: layout.bytes(),
             link,
+            with_base: with_base
+                .map(|cost| WithBase { party_max: cost.bytes.party_max, time_s: time_s(cost) }),
         })
     }
 
@@ -181,6 +205,13 @@ impl Report {
             server_bits_per_s.map(|rate| format!(" ({} at the server)", rate / 1e6)).unwrap_or_default();
         let link = format!("{} Mbit/s{server} with {} of latency", bits_per_s / 1e6, seconds(latency_s));
         rows.push(("Time", format!("{} on links of {link}; computation comes on top", seconds(time_s))));
+        if let Some(WithBase { party_max, time_s }) = self.with_base {
+            let (bytes, time) = (text::bytes(party_max), seconds(time_s));
+            rows.push((
+                "With --base",
+                format!("about {bytes} at the busiest party and {time}, for an ordinary model"),
+            ));
+        }
         rows
     }
 }

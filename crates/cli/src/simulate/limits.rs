@@ -12,8 +12,19 @@ const MAX_TRAFFIC: u128 = 10_000_000_000_000;
 /// About what a party keeps for each of its peers, in keys and small messages.
 const PEER_BYTES: u128 = 512;
 
-pub fn check(plan: &Plan, parties: usize, layout: &Layout, sampled: bool) -> Result<(), Error> {
-    let (bytes, parties) = (plan.cost().bytes, parties as u128);
+pub fn check(
+    plan: &Plan,
+    parties: usize,
+    layout: &Layout,
+    sampled: bool,
+    has_base: bool,
+) -> Result<(), Error> {
+    // The base has not been read yet.
+    let cost = match plan {
+        Plan::Sum(plan) if has_base => plan.cost_with_ordinary_base(),
+        plan => plan.cost(),
+    };
+    let (bytes, parties) = (cost.bytes, parties as u128);
     // The memory errs on the low side, so that no run is refused that would have fitted.
     let (traffic, memory) = match plan {
         // Every party holds an input, and the server an upload and a total.

@@ -132,7 +132,7 @@ impl Args {
         for base in base {
             layout.check_tensors(&base.layout()).map_err(|error| InputError::Base(error.into()))?;
         }
-        let plan = self.plan(&scenario, parties, &layout)?;
+        let plan = self.plan(&scenario, parties, &layout, !base.is_empty())?;
         let output = self
             .output
             .as_ref()
@@ -177,7 +177,8 @@ impl Args {
             Some(updates) => Layout::common(updates.iter().map(Update::layout))?,
             None => Layout::flat(DType::Float32, dim),
         };
-        let plan = self.plan(&scenario, updates.as_ref().map_or(parties, Vec::len), &layout)?;
+        let plan =
+            self.plan(&scenario, updates.as_ref().map_or(parties, Vec::len), &layout, base.is_some())?;
         let updates = updates.unwrap_or_else(|| hushsum_sim::generate(parties, dim, 0));
         let inputs =
             Inputs { updates: &updates, weights: self.weights.as_deref(), base, id: self.id.as_deref() };
@@ -185,11 +186,17 @@ impl Args {
     }
 
     /// Plans a run, and refuses one that is too large for this machine.
-    fn plan(&self, scenario: &Scenario, parties: usize, layout: &Layout) -> Result<Plan, Error> {
+    fn plan(
+        &self,
+        scenario: &Scenario,
+        parties: usize,
+        layout: &Layout,
+        has_base: bool,
+    ) -> Result<Plan, Error> {
         let weights = Inputs { weights: self.weights.as_deref(), ..Inputs::new(&[]) };
         let options = weights.complete(scenario.rule, &scenario.options);
         let plan = scenario.engine.plan_run(scenario.rule, parties, layout, &options)?;
-        limits::check(&plan, parties, layout, scenario.sampled).map(|()| plan)
+        limits::check(&plan, parties, layout, scenario.sampled, has_base).map(|()| plan)
     }
 
     fn scenario(&self) -> Result<Scenario, Error> {

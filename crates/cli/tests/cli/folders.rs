@@ -79,7 +79,7 @@ fn parties_shard_as_they_like_and_the_output_is_like_the_first() {
     let [ours, theirs] =
         ["b", "two"].map(|folder| lab.text(&format!("{folder}/{INDEX}")).parse::<Value>().unwrap());
     assert_eq!(ours, json!({"metadata": {"total_size": 24}, "weight_map": theirs["weight_map"]}));
-    lab.run("simulate median one two three three --base two -o whole.npz");
+    lab.run("simulate median one two three three three --base two -o whole.npz");
     assert_eq!(lab.load("whole.npz"), model(6.0));
     assert_eq!(lab.report("plan mean --parties 3 --like three")["dim"], 6);
     lab.run("init f --rule mean --parties 3");

@@ -64,6 +64,31 @@ fn the_time_on_a_link_follows_its_bandwidth_and_latency() {
 }
 
 #[test]
+fn a_plan_says_what_a_base_saves() {
+    let lab = Lab::new();
+    let busiest = |report: &serde_json::Value, key: &str| report[key]["party_max"].as_f64().unwrap();
+    let plain = lab.report("plan mean --parties 3 --dim 1e5");
+    assert!(lab.run("plan mean --parties 3 --dim 1e5").contains("With --base"));
+    // A base of zeros says nothing about the size of the values.
+    for (value, promised) in [(0.5, "with_base"), (0.0, "bytes")] {
+        lab.save("base.npy", &vector(hushsum::DType::Float32, &vec![value; 100_000]));
+        let plan = lab.report("plan mean --parties 3 --base base.npy");
+        let run = lab.report("simulate mean base.npy base.npy base.npy --base base.npy -o out.npy");
+        for predicted in [busiest(&plan, "bytes"), busiest(&plain, promised)] {
+            assert!((predicted / busiest(&run, "bytes") - 1.0).abs() < 0.02, "{value}");
+        }
+        assert!(plan["with_base"].is_null());
+    }
+    assert!(busiest(&plain, "with_base") < 0.51 * busiest(&plain, "bytes"));
+    for rule in ["mean", "median"] {
+        lab.refuses(
+            &format!("plan {rule} --parties 4 --dim 7 --base base.npy"),
+            &["the base model", "shape"],
+        );
+    }
+}
+
+#[test]
 fn a_plan_can_take_a_real_layout() {
     let lab = Lab::new();
     lab.save("half.npz", &vector(hushsum::DType::Float16, &[0.0; 5000]));

@@ -35,6 +35,13 @@ impl Plan {
         }
     }
 
+    /// About what it costs with a base model that has no tiny tensor, so that each value takes one word.
+    pub fn cost_with_ordinary_base(&self) -> Cost {
+        let (cost, saved) = (self.cost(), (self.double_values() * size_of::<u64>()) as u128);
+        let total = cost.bytes.total - saved * self.parties as u128;
+        Cost { bytes: Traffic { party_max: cost.bytes.party_max - saved, server: total, total }, ..cost }
+    }
+
     /// No honest message is longer; a transport should refuse one that is.
     pub fn max_message_len(&self) -> usize {
         let witness = len(ToServer::Witness(Signature([[0; 32]; 2])), &[]);
