@@ -67,6 +67,8 @@ class KeepFirst(FedAvg):
     """A secure workflow has already aggregated, so averaging copies of its result would only cost time."""
 
     result: NDArrays
+    needs_each_update = False
+    """hushsum then spares it a trial, as it does Flower's own FedAvg."""
 
     def aggregate_fit(self, server_round: int, results: Any, failures: Any) -> tuple[None, dict[str, Scalar]]:
         self.result = parameters_to_ndarrays(results[0][1].parameters)

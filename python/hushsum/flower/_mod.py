@@ -118,10 +118,8 @@ def _train(node: Node, note: Note, message: Message, context: Context, call_next
             "so the reply's ArrayRecord must have that name"
         )
     weight = None if aggregation.server is None else _weight(reply.content, weight_key)
-    facts.parts, kept = (
-        [_npy(array) for array in base.values()],
-        [_npy(update[name]) for name in sorted(update)],
-    )
+    facts.parts = [_npy(array) for array in base.values()]
+    kept = [_npy(update[name]) for name in sorted(update)]
     retry = Retry.begin(node, site, [*facts.parts, *kept], weight)
     client = Client(aggregation, update, key=node.membership(note, retry.is_allowed)[1], weight=weight)
     node.shelf.put("facts", facts)

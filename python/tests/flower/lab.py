@@ -20,6 +20,8 @@ from flwr.supercore.task_identity import TaskIdentity
 TaskIdentity.run_id = TaskIdentity.node_id = TaskIdentity.task_id = 1
 FIRST_NODE = 100
 SIMULATED = hushsum.flower.Mod(simulation=True)
+REPEAT = {"hushsum-allow-repeat": True}
+"""For a node that adds the same shift in several rounds."""
 
 
 class Grid:

@@ -138,3 +138,14 @@ def test_32_mib_arrive_over_a_slow_link(api):
     upload, record = max(largest)
     assert upload >= 32 << 20
     assert record <= FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE
+
+
+@both_apis
+@pytest.mark.parametrize("rule", ["mean", "sign"])
+def test_a_node_that_changes_nothing_stays_in_every_round(federation, api, rule):
+    def change(party, model):
+        return {name: array * (1.5 if party else 1) for name, array in model.items()}
+
+    file = federation(rule, 4)
+    api.run(Grid(api.app(change), 4, file), rounds=2, federation=file)
+    assert [parties(report["included"]) for report in api.reports] == [[0, 1, 2, 3]] * 2

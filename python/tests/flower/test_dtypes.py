@@ -131,3 +131,42 @@ def test_a_node_that_answers_in_bfloat16_is_told_why_it_drops_out(api, caplog):
     api.run(Grid(api.app(change), 4))
     assert len(api.reports[0]["included"]) == 3
     assert "NumPy's format" in caplog.text
+
+
+RULES = [
+    {"rule": "sum"},
+    {"rule": "mean"},
+    {"rule": "mean", "bits": 8, "range": 1},
+    {"rule": "sign"},
+    {"rule": "median", "bits": 12},
+    {"rule": "median", "bits": 4, "range": 1},
+    {"rule": "quantile", "q": 0.3, "bits": 4, "range": 1},
+    {"rule": "bounded-mean"},
+    {"rule": "bounded-mean", "bits": 4, "range": 0.7},
+]
+every_rule = pytest.mark.parametrize("settings", RULES, ids=lambda rule: "-".join(map(str, rule.values())))
+
+
+@both_apis
+@every_rule
+def test_every_rule_leaves_frozen_tensors_alone(api, settings):
+    model = api.run(Grid(api.app(train_the_first), 4), model=MODEL, **settings)
+    assert model["trained"].all()
+    assert_frozen(model)
+
+
+@both_apis
+@every_rule
+def test_tied_weights_come_back_equal(api, settings):
+    tied = np.linspace(-1, 1, 200, dtype=np.float32)
+    start = {"embedding": tied, "between": np.ones(3, np.float32), "head": tied}
+
+    def change(party, model):
+        def move(shape):
+            return np.random.default_rng(party).uniform(-0.5, 0.5, shape).astype(np.float32)
+
+        return {name: array + move(array.shape) for name, array in model.items()}
+
+    model = api.run(Grid(api.app(change), 4), model=start, **settings)
+    assert (model["head"] != tied).any()
+    np.testing.assert_array_equal(model["head"], model["embedding"])

@@ -14,7 +14,7 @@ from flwr.serverapp.strategy import FedAvg
 from hushsum import AggregationError, InputError
 from hushsum.flower import _shelf
 from hushsum.flower._note import TOLD, VERSION, Note
-from lab import FIRST_NODE, MESSAGES, Grid, both_apis, parties, shifted, shifting_app, train
+from lab import FIRST_NODE, MESSAGES, REPEAT, Grid, both_apis, parties, shifted, shifting_app, train
 
 
 def plain_request(kind, **records):
@@ -107,7 +107,7 @@ def test_a_pinned_node_trains_on_state_only_if_its_site_allows_it(federation, ca
     app = shifting_app(
         [1] * 3, mod=lambda message, context, app: mod(message, context, partial(remember, app=app))
     )
-    grid = Grid(app, 3, file, **({"hushsum-allow-state": True} if allowed else {}))
+    grid = Grid(app, 3, file, **REPEAT, **({"hushsum-allow-state": True} if allowed else {}))
     model, _ = train(grid, rounds=2, federation=file)
     refuses = pinned and not allowed
     assert model["w"].tolist() == [11 if refuses else 12] * 3
@@ -214,7 +214,7 @@ def test_a_node_can_demand_a_larger_cohort(federation):
 
 def test_a_stranger_cannot_take_a_members_place(federation):
     file = federation("mean", 3)
-    grid = Grid(shifting_app([1, 2, 3]), 4, file)
+    grid = Grid(shifting_app([1, 2, 3]), 4, file, **REPEAT)
 
     def intercept(party, message):
         if party < 3:

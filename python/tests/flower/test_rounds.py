@@ -16,11 +16,10 @@ from flwr.server.workflow import DefaultWorkflow
 from flwr.serverapp import strategy as strategies
 from hushsum import InputError
 from hushsum.flower import _federation, _note, _shelf
-from lab import FIRST_NODE, SIMULATED, Grid, parties, shifting_app, train
+from lab import FIRST_NODE, REPEAT, SIMULATED, Grid, parties, shifting_app, train
 
 COARSE = ("--bits", 3, "--range", 8)
-"""Finds odd shifts exactly, in few exchanges."""
-REPEAT = {"hushsum-allow-repeat": True}
+"""Finds shifts of 0, ±1, ±3 and ±6 exactly, in few exchanges."""
 
 
 @pytest.mark.parametrize(
@@ -30,14 +29,14 @@ REPEAT = {"hushsum-allow-repeat": True}
         ("mean", ("--threat", "curious"), -2.6, 4),
         ("sum", (), -26, 5),
         ("median", COARSE, 3, 13),
-        ("quantile", (*COARSE, "--q", 0.7), 5, 13),
-        ("sign", (), 1, 7),
+        ("quantile", (*COARSE, "--q", 0.7), 6, 13),
+        ("sign", (), 1, 11),
         ("bounded-mean", ("--range", 8), 1.8, 7),
     ],
 )
 def test_every_rule_in_a_deployment(federation, rule, options, shift, exchanges):
     file = federation(rule, 5, *options)
-    grid = Grid(shifting_app([1, 3, 5, 7, -7], [1, 1, 1, 1, 6]), 5, file)
+    grid = Grid(shifting_app([1, 3, 5, 7, -7], [1, 1, 1, 1, 6]), 5, file, **REPEAT)
     model, reports = train(grid, rounds=2, federation=file)
     np.testing.assert_allclose(model["w"], np.full(3, 10 + 2 * shift, np.float32), atol=1e-5, strict=True)
     assert [(parties(report["included"]), report["exchanges"]) for report in reports] == [
@@ -53,7 +52,7 @@ def test_every_rule_in_a_deployment(federation, rule, options, shift, exchanges)
 @pytest.mark.parametrize("pinned", [True, False])
 @pytest.mark.parametrize("bits", [None, 32])
 def test_a_search_is_short_unless_bits_says_otherwise(federation, pinned, bits):
-    shifts, start = [0.1, 0.2, 0.3, 0.4], {"w": np.zeros(1, np.float32)}
+    shifts, start = [0.1, 0.3, 0.3, 0.4], {"w": np.zeros(1, np.float32)}
     file = federation("median", 4, *(["--bits", bits] if bits else [])) if pinned else None
     settings = {"federation": file} if pinned else {"rule": "median", "bits": bits}
     model, reports = train(Grid(shifting_app(shifts, mod=SIMULATED), 4, file), model=start, **settings)
@@ -64,7 +63,7 @@ def test_a_search_is_short_unless_bits_says_otherwise(federation, pinned, bits):
 
 def test_a_short_search_keeps_three_bits_of_a_float64s_fraction_too():
     model, reports = train(
-        Grid(shifting_app([1.99] * 4, mod=SIMULATED), 4), model={"w": np.zeros(1)}, rule="median"
+        Grid(shifting_app([1.9] * 4, mod=SIMULATED), 4), model={"w": np.zeros(1)}, rule="median"
     )
     assert (model["w"], reports[0]["exchanges"]) == (1.875, 37)
 
@@ -213,7 +212,7 @@ def test_named_actions_are_protected():
 
 @pytest.mark.parametrize(("rule", "options"), [("mean", ()), ("median", COARSE)])
 def test_a_sample_of_the_members(federation, rule, options):
-    file, shifts = federation(rule, 8, "--faulty", 1, *options), [-7, -5, -3, -1, 1, 3, 5, 7]
+    file, shifts = federation(rule, 8, "--faulty", 1, *options), [-6, -3, -1, 0, 1, 3, 6, 6]
     inner = strategies.FedAvg(fraction_train=0.625, fraction_evaluate=0)
     model, reports = train(Grid(shifting_app(shifts), 8, file, **REPEAT), inner, rounds=3, federation=file)
     samples = [[shifts[party] for party in parties(report["included"])] for report in reports]
