@@ -2,7 +2,7 @@
 
 Each site shards its copy differently. Transformers must load every site's output folder, find the plain mean
 in it, and generate text. Then PyTorch's own checkpoints, with tied weights, make the same trip in small.
-It needs torch and transformers, about 8 GB of memory and 4 GB of disk.
+It needs torch and transformers, about 10 GB of memory and 4 GB of disk.
 """
 
 import argparse
@@ -25,7 +25,7 @@ def perturb(model: torch.nn.Module, total: Weights) -> None:
     """Moves each weight by about 1%, and adds the new weights to `total`."""
     with torch.no_grad():
         for weight in model.parameters():
-            weight *= 1 + 0.01 * torch.randn(weight.shape)
+            weight.mul_(1 + 0.01 * torch.randn(weight.shape))
     for name, weight in model.state_dict().items():
         total[name] = total.get(name, 0) + weight.double()
 
