@@ -26,11 +26,11 @@ def against_mpyc() -> list[Result]:
     """MPyC's time grows in step with the values, so it gets only the first few thousand."""
     parties, values, results = 16, 200_000, []
     with track(parties, values, bits=16) as course:
-        timed, middle = course.ours("median --bits 16 --range 1", runs=3), course.upper_median()
-        check("hushsum", timed.value, middle, 2**-16)
+        timed, middles = course.ours("median --bits 16 --range 1", runs=3), course.middles()
+        check("hushsum", timed.value, middles, 2**-16)
         for counts, part, peer in [("open", 20_000, "opened"), ("secret", 4_000, "kept secret")]:
             found, seconds = _mpyc(course.folder, _points(course.inputs[:, :part]), counts)
-            check("MPyC", found, _points(middle[:part]), 0)
+            check("MPyC", found, _points(middles[1, :part]), 0)
             work = "Median, 16 parties, 16 steps: an input value"
             ours = timed.cpu_s / values / parties
             results.append(Result(work, f"MPyC, counts {peer}", seconds / part / parties, ours, 300))
@@ -66,7 +66,7 @@ def against_numpy() -> list[Result]:
             np.median(course.inputs, axis=0)
             theirs.append(time.process_time() - started)
             timed = course.ours("median --faulty 24 --bits 10 --range 1")
-            check("hushsum", timed.value, course.upper_median(), 2**-10)
+            check("hushsum", timed.value, course.middles(), 2**-10)
             ours.append(timed.cpu_s)
     work = "Median, 100 parties, 24 faulty, 10 steps, 500,000 values"
     return [Result(work, "`numpy.median`, in the clear", median(theirs), median(ours), 1 / 25)]
@@ -79,7 +79,7 @@ def against_bgw() -> list[Result]:
             for name in ("bgw", "batched")
         ]
         for timed in engines:
-            check("hushsum", timed.value, course.upper_median(), 2**-10)
+            check("hushsum", timed.value, course.middles(), 2**-10)
     bgw, ours = engines
     notes = [f"{timed.report['bytes']['party_max'] / 1e6:.3g} MB a party" for timed in engines]
     return [
@@ -123,9 +123,9 @@ def two_cores() -> list[Result]:
         return [
             _on_two_cores(course, "sum", total, 1e-6, runs=10),
             _on_two_cores(course, "mean", total / 10, 1e-7, runs=10),
-            _on_two_cores(course, f"median {search}", ranked[5], 2**-10, runs=1),
+            _on_two_cores(course, f"median {search}", ranked[4:6], 2**-10, runs=1),
             _on_two_cores(course, f"quantile --q 0.35 {search}", ranked[3], 2**-10, runs=1),
-            _on_two_cores(course, "sign", np.where(ranked[5] > 0, 1, -1), 0, runs=3),
+            _on_two_cores(course, "sign", np.sign(ranked[4:6]), 0, runs=3),
             _on_two_cores(course, "bounded-mean --bits 16", total / 10, 2**-15, runs=1),
         ]
 

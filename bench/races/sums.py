@@ -27,16 +27,18 @@ def mean_with_dropouts() -> list[Result]:
 def _against_flower(
     work: str, clients: int, values: int, dropped: int, turns: int, target: float
 ) -> list[Result]:
-    """SecAgg+ exists only inside Flower. We run both by ourselves and there."""
-    alone, inside, theirs = [], [], []
+    """SecAgg+ exists only inside Flower. We run both by ourselves and there, from a base model as in training."""
+    alone, baseless, inside, theirs = [], [], [], []
     with track(clients, values) as course:
         expected = course.inputs[dropped:].mean(axis=0, dtype=np.float64)
+        base, with_base = course.base()
         for _ in range(turns):
-            timed = course.ours("mean", *drop(range(dropped)), runs=5)
-            check("hushsum", timed.value, expected, 1e-7)
-            alone.append(timed.cpu_s)
+            for times, options in (alone, [with_base]), (baseless, []):
+                timed = course.ours("mean", *options, *drop(range(dropped)), runs=5)
+                check("hushsum", timed.value, expected, 1e-7)
+                times.append(timed.cpu_s)
 
-            mean, seconds = _inside_flower(course.inputs, dropped)
+            mean, seconds = _inside_flower(course.inputs, base, dropped)
             check("hushsum.flower", mean, expected, 1e-7)
             inside.append(seconds)
 
@@ -48,11 +50,12 @@ def _against_flower(
     peer = f"Flower SecAgg+, {threshold} of {shares} shares"
     return [
         Result(f"{work}: the protocol alone", peer, median(theirs), median(alone), target),
+        Result(f"{work}: alone, with no base", peer, median(theirs), median(baseless)),
         Result(f"{work}: inside Flower", peer, median(theirs), median(inside), 10),
     ]
 
 
-def _inside_flower(inputs: Array, dropped: int) -> tuple[Array, float]:
+def _inside_flower(inputs: Array, base: Array, dropped: int) -> tuple[Array, float]:
     """The first `dropped` clients vanish after they have shared their keys."""
     told: Counter[int] = Counter()
 
@@ -60,7 +63,7 @@ def _inside_flower(inputs: Array, dropped: int) -> tuple[Array, float]:
         told[client] += 1
         return client < dropped and told[client] > 2
 
-    updates, model = [[update] for update in inputs], [np.zeros_like(inputs[0])]
+    updates, model = [[update] for update in inputs], [base]
     [result], seconds = one_round(Workflow(rule="mean"), Mod(simulation=True), updates, model, is_lost)
     return result, seconds
 

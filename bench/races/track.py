@@ -59,9 +59,16 @@ class Track:
         reports = sorted((each["report"] for each in timed), key=lambda report: report["cpu_s"]["total"])
         return Timed(np.load(output), reports[runs // 2], median(each["wall_s"] for each in timed))
 
-    def upper_median(self) -> Array:
-        middle = len(self.inputs) // 2
-        return np.asarray(np.partition(self.inputs, middle, axis=0)[middle])
+    def base(self) -> tuple[Array, str]:
+        """A global model with values like the inputs', and the option that gives it to `ours`."""
+        model = np.random.default_rng(1).uniform(-1, 1, self.inputs.shape[1]).astype(np.float32)
+        np.save(self.folder / "base.npy", model)
+        return model, f"--base={self.folder / 'base.npy'}"
+
+    def middles(self) -> Array:
+        """The lower and the upper median."""
+        ranks = [(len(self.inputs) - 1) // 2, len(self.inputs) // 2]
+        return np.asarray(np.partition(self.inputs, ranks, axis=0)[ranks])
 
 
 @contextmanager
@@ -77,6 +84,9 @@ def track(parties: int, values: int, bits: int = 24) -> Iterator[Track]:
 
 
 def check(who: str, result: Array, expected: Array, tolerance: float) -> None:
+    """Where `expected` has two rows, either is right."""
+    if expected.ndim == 2:
+        expected = np.choose(np.abs(expected - result).argmin(axis=0), expected)
     np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance, err_msg=f"{who} is wrong")
 
 

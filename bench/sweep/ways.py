@@ -82,7 +82,7 @@ def _check_values(trial: Trial, result: NDArray[Any]) -> None:
         "sum": stack.sum(axis=0),
         "median": ranked,
         "quantile": ranked,
-        "sign": np.where(ranked > 0, 1, -1),
+        "sign": np.sign(ranked),
     }
     np.testing.assert_allclose(
         result[:SAMPLE], expected.get(trial.rule, stack.mean(axis=0)), 0, _tolerance(trial)

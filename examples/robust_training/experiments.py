@@ -85,7 +85,7 @@ def search_steps(runs: Runs) -> None:
     choices = [("exact", 32, PLAIN)]
     for name, (bound, counts) in SEARCHES.items():
         choices += [(name, steps, replace(PLAIN, bits=steps, range=bound)) for steps in counts]
-    choices.append(("sign vote", 1, SIGN))
+    choices.append(("sign vote", 2, SIGN))
     rows = [
         [name, steps, *(final(runs, replace(settings, attack=attack)) for attack in TUNED)]
         for name, steps, settings in choices

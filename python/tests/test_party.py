@@ -18,9 +18,9 @@ def test_parties_find_medians_round_after_round(federation):
             for step in range(2):
                 change = [1, 8, 8, 9][number] * (step + 1)
                 model = party.aggregate({"w": model["w"] + change}, id=f"round-{step}", base=model)
+            assert (party.number, party.report["counted"]) == (number, 4)
             with pytest.raises(hushsum.InputError, match="already entered"):
                 party.aggregate({"w": model["w"] + change}, id="on a new base", base=model)
-            assert (party.number, party.report["counted"]) == (number, 4)
             with pytest.raises(hushsum.InputError, match="each id is used once"):
                 party.aggregate(model, id="round-0")
         with pytest.raises(hushsum.InputError, match="closed"):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hushsum import Aggregation, AggregationError, Client, InputError, Party, Server
+from hushsum import Aggregation, AggregationError, Client, InputError, Party, Server, plain
 
 LIKE = np.zeros(2, np.float16)
 
@@ -92,7 +92,7 @@ def test_a_median_runs_through_restarts(federation):
     clients = run(
         {party: Client(aggregation, LIKE + party, key=key(file, party)) for party in range(4)}, restart
     )
-    median = hushsum.plain("median", [LIKE + party for party in range(4)], bits=8, id="one").tolist()
+    median = plain("median", [LIKE + party for party in range(4)], bits=8, id="one").tolist()
     assert set(median) <= {1, 2}
     assert [client.result().value.tolist() for client in clients.values()] == [median] * 4
 

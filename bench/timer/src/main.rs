@@ -30,6 +30,8 @@ struct Simulate {
     files: Vec<PathBuf>,
     #[arg(long)]
     output: PathBuf,
+    #[arg(long)]
+    base: Option<PathBuf>,
     #[arg(long, default_value_t = 1)]
     runs: usize,
     #[arg(long, value_delimiter = ',')]
@@ -56,12 +58,13 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn simulate(args: Simulate) -> Result<Value, Box<dyn Error>> {
-    let Simulate { files, output, runs, drop, cheat, engine, complete_graph, settings } = args;
+    let Simulate { files, output, base, runs, drop, cheat, engine, complete_graph, settings } = args;
     let (rule, options) = embed::settings(&settings)?;
     let scenario = Scenario { options, engine, drop, cheat, ..Scenario::new(rule) };
-    let opened = files::open_all(&files.iter().map(PathBuf::as_path).collect::<Vec<&Path>>())?;
-    let updates = files::read_all(&opened)?;
-    let (inputs, layout) = (Inputs::new(&updates), opened[0].layout());
+    let opened = files::open_all(&files.iter().chain(&base).map(PathBuf::as_path).collect::<Vec<&Path>>())?;
+    let mut updates = files::read_all(&opened)?;
+    let base = base.and_then(|_| updates.pop());
+    let (inputs, layout) = (Inputs { base: base.as_ref(), ..Inputs::new(&updates) }, opened[0].layout());
     let output = files::Output::new(&output, &layout, &opened)?;
 
     let (mut timed, mut result) = (Vec::new(), None);

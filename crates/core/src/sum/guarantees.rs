@@ -47,8 +47,8 @@ impl Plan {
         sentences.push(self.encoding.describe());
         sentences.push(
             "Not hidden: differences between aggregations, coordinates that one client alone touches, and, \
-             without --base, the update of a client that was given a model of its own. Not prevented: a \
-             cheating client can skew or spoil the result."
+             the update of a client that trained from a model of its own, unless that is its base. Not prevented: \
+             a cheating client can skew or spoil the result, and the server can give everyone the same false one."
                 .into(),
         );
         sentences
