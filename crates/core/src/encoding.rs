@@ -29,41 +29,47 @@ impl<'a> Frame<'a> {
 
     /// Reads a block of `tensor` from `start` on, less the base, and refuses what is not finite.
     pub fn read(&self, tensor: &Tensor, start: usize, out: &mut [f64]) -> Result<(), InputError> {
-        self.difference(tensor, start, out);
-        match find(out, |value| !value.is_finite()) {
-            Some(at) => Err(InputError::NotFinite { tensor: self.name(), index: start + at, value: out[at] }),
+        tensor.read_floats(start, out);
+        self.subtract_base(tensor, start, out)
+    }
+
+    /// Takes the base off a block that was read from `tensor`, and refuses what is not finite then. A value with
+    /// the base's own bits gives zero, so a frozen infinite buffer passes.
+    pub fn subtract_base(&self, tensor: &Tensor, start: usize, values: &mut [f64]) -> Result<(), InputError> {
+        match (self.base, tensor.dtype()) {
+            (None, _) => {}
+            (Some(_), DType::Int64 | DType::Uint64) => self.subtract_halves(tensor, start, values),
+            (Some(base), _) => {
+                let bases = &mut [0.0; BLOCK][..values.len()];
+                base.read_floats(start, bases);
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        for (value, base) in values.iter_mut().zip(bases) {
+                            let moved = u64::from(value.to_bits() != base.to_bits()).wrapping_neg();
+                            *value = f64::from_bits((*value - *base).to_bits() & moved);
+                        }
+                    },
+                );
+            }
+        }
+        match find(values, |value| !value.is_finite()) {
+            Some(at) => {
+                Err(InputError::NotFinite { tensor: self.name(), index: start + at, value: values[at] })
+            }
             None => Ok(()),
         }
     }
 
-    /// Reads a block of `tensor` from `start` on, less the base. A value with the base's own bits gives zero,
-    /// so a frozen infinite buffer passes.
-    pub fn difference(&self, tensor: &Tensor, start: usize, out: &mut [f64]) {
-        let Some(base) = self.base else { return tensor.read_floats(start, out) };
-        if let dtype @ (DType::Int64 | DType::Uint64) = tensor.dtype() {
-            // A float64 would round such an integer, but it holds each half of one.
-            let halves =
-                |bits: u64| [(bits ^ dtype.sign_bit()) >> 32, bits].map(|half| f64::from(half as u32));
-            dtype.read_bits(tensor.bytes_from(start), bytemuck::cast_slice_mut(out));
-            let bases = self.base_bits(start, out.len());
-            for (value, base) in out.iter_mut().zip(bases) {
-                let ([high, low], [base_high, base_low]) = (halves(value.to_bits()), halves(base));
-                *value = (high - base_high) * 2f64.powi(32) + (low - base_low);
-            }
-            return;
+    /// A float64 would round a 64-bit integer, but it holds each half of one.
+    fn subtract_halves(&self, tensor: &Tensor, start: usize, out: &mut [f64]) {
+        let (dtype, bases) = (tensor.dtype(), self.base_bits(start, out.len()));
+        let halves = |bits: u64| [(bits ^ dtype.sign_bit()) >> 32, bits].map(|half| f64::from(half as u32));
+        dtype.read_bits(tensor.bytes_from(start), bytemuck::cast_slice_mut(out));
+        for (value, base) in out.iter_mut().zip(bases) {
+            let ([high, low], [base_high, base_low]) = (halves(value.to_bits()), halves(base));
+            *value = (high - base_high) * 2f64.powi(32) + (low - base_low);
         }
-        let bases = &mut [0.0; BLOCK][..out.len()];
-        tensor.read_floats(start, out);
-        base.read_floats(start, bases);
-        vectorized(
-            #[inline(always)]
-            || {
-                for (value, base) in out.iter_mut().zip(bases) {
-                    let moved = u64::from(value.to_bits() != base.to_bits()).wrapping_neg();
-                    *value = f64::from_bits((*value - *base).to_bits() & moved);
-                }
-            },
-        );
     }
 
     /// The bit patterns of `len` values of the base model from `start` on, or zeros.

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
 use crate::crypto::{Digest, Secret, hash};
-use crate::encoding::{BLOCK, Frame};
-use crate::{Ledger, LedgerError, Session, Update};
+use crate::encoding::{BLOCK, Frame, first_error};
+use crate::{InputError, Ledger, LedgerError, Session, Update};
 
 /// The fewest blocks that are worth handing to another thread.
 const GRAIN: usize = 32;
@@ -21,28 +21,34 @@ const GRAIN: usize = 32;
 pub(crate) struct Digests([Secret; 3]);
 
 impl Digests {
-    /// The update must have the session's layout.
-    pub fn new(update: &Update, session: &Session) -> Self {
+    /// The update must have the session's layout. While a block's difference from the base is at hand, it is
+    /// given to `check`, with its tensor and its start in that.
+    pub fn new(
+        update: &Update,
+        session: &Session,
+        check: impl Fn(Frame, usize, &mut [f64]) -> Result<(), InputError> + Sync,
+    ) -> Result<Self, InputError> {
         let tensors = update.tensors().iter().enumerate();
-        let blocks =
-            tensors.flat_map(|(index, tensor)| (0..tensor.len()).step_by(BLOCK).map(move |at| (index, at)));
-        let summarise = |floats: &mut Wiped<f64>, (index, start): (usize, usize)| {
-            let (frame, tensor) =
-                (Frame::new(&session.layout, session.base.as_ref(), index), &update.tensors()[index]);
-            let floats = &mut floats[..BLOCK.min(tensor.len() - start)];
-            tensor.read_floats(start, floats);
-            let of_values = summary(floats);
-            let of_difference = frame.base.map_or(of_values, |_| {
-                frame.difference(tensor, start, floats);
-                summary(floats)
-            });
-            [of_values, of_difference]
-        };
-        let blocks = blocks.collect::<Vec<_>>().into_par_iter().with_min_len(GRAIN);
-        let summaries = Wiped::from(blocks.map_init(|| Wiped::zeros(BLOCK), summarise).collect::<Vec<_>>());
+        let blocks: Vec<(usize, usize)> = tensors
+            .flat_map(|(index, tensor)| (0..tensor.len()).step_by(BLOCK).map(move |at| (index, at)))
+            .collect();
+        let summarise =
+            |floats: &mut Wiped<f64>, ((index, start), both): ((usize, usize), &mut [Summary; 2])| {
+                let (frame, tensor) =
+                    (Frame::new(&session.layout, session.base.as_ref(), index), &update.tensors()[index]);
+                let floats = &mut floats[..BLOCK.min(tensor.len() - start)];
+                tensor.read_floats(start, floats);
+                both[0] = summary(floats);
+                frame.subtract_base(tensor, start, floats)?;
+                both[1] = if frame.base.is_some() { summary(floats) } else { both[0] };
+                check(frame, start, floats)
+            };
+        let mut summaries = Wiped::zeros(blocks.len());
+        let blocks = blocks.into_par_iter().zip(&mut *summaries).with_min_len(GRAIN);
+        first_error(blocks.map_init(|| Wiped::zeros(BLOCK), summarise))?;
         let digest =
             |label, form: usize| combine(label, summaries.iter().map(|both| both[form]), &session.id);
-        Self([Secret::new(update.digest()), digest("values", 0), digest("difference", 1)])
+        Ok(Self([Secret::new(update.digest()), digest("values", 0), digest("difference", 1)]))
     }
 
     /// The [`Update::digest`].
@@ -60,10 +66,13 @@ impl Digests {
     }
 }
 
-/// A block's checksum, and all of its bits ORed together. Ledgers on disk depend on it, so it must never change.
+/// A block's checksum, and all of its bits ORed together.
+type Summary = [u128; 2];
+
+/// Ledgers on disk depend on this, so it must never change.
 ///
 /// A checksum is enough here, and far faster than a hash: a collision could only refuse a new update.
-fn summary(floats: &mut [f64]) -> [u128; 2] {
+fn summary(floats: &mut [f64]) -> Summary {
     let any_bits = vectorized(
         #[inline(always)]
         || {
@@ -77,7 +86,7 @@ fn summary(floats: &mut [f64]) -> [u128; 2] {
 
 /// The digest of all blocks. That of nothing but zeros is new in each aggregation `id`: a party that had nothing
 /// to learn from sends no change round after round, which gives nothing away.
-fn combine(label: &str, summaries: impl Iterator<Item = [u128; 2]> + Clone, id: &str) -> Secret {
+fn combine(label: &str, summaries: impl Iterator<Item = Summary> + Clone, id: &str) -> Secret {
     let is_zero = summaries.clone().fold(0, |bits, [_, any_bits]| bits | any_bits) == 0;
     let mut salt = hash("unchanged", &id).map(|byte| byte & u8::from(is_zero).wrapping_neg());
     let checksums = Wiped::from(summaries.map(|[checksum, _]| checksum).collect::<Vec<_>>());
@@ -97,7 +106,7 @@ mod tests {
         ["first", "second"].into_iter().zip(rounds).all(|(id, (update, base))| {
             let session =
                 Session { base, ..Session::new(id, Roster::new(Vec::new()).unwrap(), update.layout()) };
-            Digests::new(&update, &session).claim(&ledger).is_ok()
+            Digests::new(&update, &session, |_, _, _| Ok(())).unwrap().claim(&ledger).is_ok()
         })
     }
 
@@ -128,8 +137,11 @@ mod tests {
     fn the_digests_in_stored_ledgers_never_change() {
         let update = Update::from(Vec::from_iter((0..2000).map(|at| at as f32)));
         let session = Session::new("frozen", Roster::new(Vec::new()).unwrap(), update.layout());
-        let starts: Vec<String> =
-            Digests::new(&update, &session).iter().map(|digest| hex::encode(&digest[..8])).collect();
+        let starts: Vec<String> = Digests::new(&update, &session, |_, _, _| Ok(()))
+            .unwrap()
+            .iter()
+            .map(|digest| hex::encode(&digest[..8]))
+            .collect();
         assert_eq!(starts, ["73927a169204ac08", "ea25413d853be77f", "27c61dcaf38b7536"]);
     }
 }

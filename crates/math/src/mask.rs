@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use crate::simd::vectorized;
-use crate::{Keystream, pack, wipe};
+use crate::{Keystream, wipe};
 
 /// Words in a block. Each block has a part of the keystream to itself, whatever the width of its words.
 pub const BLOCK: usize = 1024;
@@ -22,7 +22,7 @@ pub fn apply(masks: &[Mask], bits: u32, first: usize, words: &mut [u64]) {
     for (words, block) in words.chunks_mut(BLOCK).zip(first..) {
         match bits {
             ..=32 => add(masks, block, words, u32::wrapping_add, u32::wrapping_sub),
-            ..=64 => add(masks, block, words, u64::wrapping_add, u64::wrapping_sub),
+            33..=64 => add(masks, block, words, u64::wrapping_add, u64::wrapping_sub),
             _ => add_double(masks, block, words.as_chunks_mut().0),
         }
     }
@@ -30,7 +30,12 @@ pub fn apply(masks: &[Mask], bits: u32, first: usize, words: &mut [u64]) {
 
 /// Aligned so that no vector load straddles two cache lines.
 #[repr(align(64))]
-struct Block<W, const N: usize>([W; N]);
+struct Block<T>(T);
+
+/// The counter at which the keystream of this word starts.
+fn counter(block: usize, word: usize) -> u64 {
+    (block as u64 * BLOCK as u64 + word as u64) / (Keystream::BLOCK / size_of::<u64>()) as u64
+}
 
 #[inline(always)]
 fn add<W: Pod + Into<u64>>(
@@ -41,7 +46,12 @@ fn add<W: Pod + Into<u64>>(
     minus: impl Fn(W, W) -> W,
 ) {
     let total = &mut Block([W::zeroed(); BLOCK]).0[..words.len()];
-    sum(masks, block, total, plus, minus);
+    for mask in masks {
+        match mask.subtract {
+            false => mask.stream.merge(counter(block, 0), total, &plus),
+            true => mask.stream.merge(counter(block, 0), total, &minus),
+        }
+    }
     vectorized(
         #[inline(always)]
         || words.iter_mut().zip(&*total).for_each(|(word, &total)| *word = word.wrapping_add(total.into())),
@@ -49,29 +59,50 @@ fn add<W: Pod + Into<u64>>(
     wipe(total);
 }
 
+/// The block's keystream holds the low halves of a mask, and then the high ones, so that carries stay in their lanes.
 fn add_double(masks: &[Mask], block: usize, numbers: &mut [[u64; 2]]) {
-    let total = &mut Block([0; BLOCK / 2]).0[..numbers.len()];
-    sum(masks, block, total, u128::wrapping_add, u128::wrapping_sub);
-    pack::add_doubles(bytemuck::cast_slice(total), numbers);
-    wipe(total);
-}
-
-/// Adds one block of each mask to `total`.
-#[inline(always)]
-fn sum<W: Pod>(
-    masks: &[Mask],
-    block: usize,
-    total: &mut [W],
-    plus: impl Fn(W, W) -> W,
-    minus: impl Fn(W, W) -> W,
-) {
-    let counter = block as u64 * (BLOCK * size_of::<u64>() / Keystream::BLOCK) as u64;
-    for mask in masks {
-        match mask.subtract {
-            false => mask.stream.merge(counter, total, &plus),
-            true => mask.stream.merge(counter, total, &minus),
+    let mut scratch = Block([[0u64; BLOCK / 2]; 3]);
+    let [lows, highs, noise] = scratch.0.each_mut().map(|words| &mut words[..numbers.len()]);
+    vectorized(
+        #[inline(always)]
+        || {
+            numbers
+                .iter()
+                .zip(&mut *lows)
+                .zip(&mut *highs)
+                .for_each(|((&number, low), high)| [*low, *high] = number)
+        },
+    );
+    for Mask { stream, subtract } in masks {
+        stream.fill(counter(block, 0), bytemuck::cast_slice_mut(noise));
+        match subtract {
+            false => stream.merge(counter(block, BLOCK / 2), highs, u64::wrapping_add),
+            true => stream.merge(counter(block, BLOCK / 2), highs, u64::wrapping_sub),
         }
+        let halves = lows.iter_mut().zip(&mut *highs).zip(&*noise);
+        vectorized(
+            #[inline(always)]
+            || match subtract {
+                false => halves.for_each(|((low, high), &noise)| {
+                    (*low, *high) = (low.wrapping_add(noise), high.wrapping_add(u64::from(*low > !noise)));
+                }),
+                true => halves.for_each(|((low, high), &noise)| {
+                    (*low, *high) = (low.wrapping_sub(noise), high.wrapping_sub(u64::from(*low < noise)));
+                }),
+            },
+        );
     }
+    vectorized(
+        #[inline(always)]
+        || {
+            numbers
+                .iter_mut()
+                .zip(&*lows)
+                .zip(&*highs)
+                .for_each(|((number, &low), &high)| *number = [low, high])
+        },
+    );
+    wipe(&mut scratch.0);
 }
 
 #[cfg(test)]

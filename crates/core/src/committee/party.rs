@@ -30,7 +30,7 @@ impl Party {
         let input = input(&job, update)?;
         job.task().check(&input)?;
         ledger.claim_round(&session.id, 0)?;
-        Digests::new(input.update(), session).claim(ledger)?;
+        Digests::new(input.update(), session, |_, _, _| Ok(()))?.claim(ledger)?;
 
         let places: Vec<Place> = job.tree().places(me).collect();
         let channels =

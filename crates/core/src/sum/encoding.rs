@@ -154,7 +154,31 @@ impl Encoding {
         (self.word_limit as f64).next_down().floor()
     }
 
-    /// Encodes a piece. Without its `dither`, the compact encoding only checks that the values fit.
+    /// Refuses a piece with these `differences` from the base if it does not fit its words. It may clip them.
+    pub fn check(
+        &self,
+        piece: &Piece,
+        (tensor, weight): (&Tensor, u64),
+        differences: &mut [f64],
+    ) -> Result<(), InputError> {
+        let Piece { frame, format, start } = *piece;
+        if !tensor.dtype().is_float() {
+            return self.encode_integers(piece, tensor, weight, bytemuck::cast_slice_mut(differences));
+        }
+        if let Some(range) = self.range {
+            frame.confine(start, differences, range, self.clip)?;
+        }
+        let (factor, limit) = (weight as f64 * format.step.recip(), self.float_limit());
+        if self.grid().is_none()
+            && let Some(at) = find(differences, |value| (value * factor).abs() > limit)
+        {
+            let (tensor, index, limit) = (frame.spec.name.clone(), start + at, limit / factor);
+            return Err(InputError::TooLargeToSum { tensor, index, value: differences[at], weight, limit });
+        }
+        Ok(())
+    }
+
+    /// Encodes a piece. The compact encoding needs the update's `dither`.
     pub fn encode(
         &self,
         piece: &Piece,
@@ -170,11 +194,9 @@ impl Encoding {
         let len = words.len() / format.words();
         let values = bytemuck::cast_slice_mut(&mut words[..len]);
         frame.read(tensor, start, values)?;
-        if let Some(range) = self.range {
-            frame.confine(start, values, range, self.clip)?;
-        }
+        self.check(piece, (tensor, weight), values)?;
         if let Some(grid) = self.grid() {
-            let Some(dither) = dither else { return Ok(()) };
+            let dither = dither.expect("the compact encoding has a dither");
             from_copy(words, len, |values, words| {
                 grid.round_randomly(values, dither, (frame.index, start), words)
             });
@@ -185,11 +207,7 @@ impl Encoding {
             );
             return Ok(());
         }
-        let (factor, limit) = (weight as f64 * format.step.recip(), self.float_limit());
-        if let Some(at) = find(values, |value| (value * factor).abs() > limit) {
-            let (tensor, index, limit) = (frame.spec.name.clone(), start + at, limit / factor);
-            return Err(InputError::TooLargeToSum { tensor, index, value: values[at], weight, limit });
-        }
+        let factor = weight as f64 * format.step.recip();
         match format.bits {
             DOUBLE => from_copy(words, len, |values, words| {
                 let numbers = words.as_chunks_mut().0.iter_mut().zip(values);

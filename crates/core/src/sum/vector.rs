@@ -17,7 +17,8 @@ use super::encoding::{Encoding, Piece};
 use super::format::{DOUBLE, Format};
 use crate::encoding::{BLOCK, Frame, first_error};
 use crate::noise::Noise;
-use crate::{InputError, Inputs, Layout, Rule, Update};
+use crate::repeat::Digests;
+use crate::{InputError, Inputs, Layout, Rule, Session, Update};
 
 /// The most words in a segment: 1 MiB of the widest.
 const SEGMENT: usize = 128 * BLOCK;
@@ -213,18 +214,23 @@ pub(super) struct Source<'a> {
     pub base: Option<&'a Update>,
     pub update: &'a Update,
     pub weight: u64,
-    /// The noise of the compact encoding. A check needs none.
+    /// The noise of the compact encoding, which a check does not need.
     pub dither: Option<&'a Noise>,
 }
 
 impl Source<'_> {
-    /// Refuses an input that cannot be encoded.
-    pub fn check(&self) -> Result<(), InputError> {
-        let vector = &self.plan.vector;
+    /// Refuses an input that cannot be encoded, and otherwise gives the digests that a ledger knows it by.
+    pub fn check(&self, session: &Session) -> Result<Digests, InputError> {
+        let Plan { vector, encoding, .. } = self.plan;
         vector.layout.check(&self.update.layout())?;
-        self.plan.encoding.check_weight(self.weight)?;
-        let blocks = (0..vector.len() / BLOCK).into_par_iter().with_min_len(GRAIN);
-        first_error(blocks.map_init(Scratch::new, |words, block| self.block(block * BLOCK, &mut words.0)))
+        encoding.check_weight(self.weight)?;
+        Digests::new(self.update, session, |Frame { index, .. }, start, differences| {
+            encoding.check(
+                &vector.piece(self.base, index, start),
+                (&self.update.tensors()[index], self.weight),
+                differences,
+            )
+        })
     }
 
     /// Encodes a block, from its `first` word on.

@@ -134,8 +134,9 @@ impl Client {
     pub fn new(job: Arc<Job>, site: Site, update: Update, weight: u64, rng: Rng) -> Result<Self, InputError> {
         let party = job.session.roster.position(&site.identity.public())?;
         let base = job.session.base.as_ref();
-        Source { plan: &job.plan, base, update: &update, weight, dither: None }.check()?;
-        let (weight, digests) = (Word::new(weight.into()), Digests::new(&update, &job.session));
+        let digests =
+            Source { plan: &job.plan, base, update: &update, weight, dither: None }.check(&job.session)?;
+        let weight = Word::new(weight.into());
         let state = State { party, weight, digests, stage: Stage::Ended, outbox: Vec::new(), deadline: None };
         let mut client = Self { job, site, update: Some(update), dither: None, state, failure: None };
         client.state.stage = client.announce(rng)?;
