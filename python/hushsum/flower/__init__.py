@@ -7,11 +7,11 @@ DefaultWorkflow(fit_workflow=hushsum.flower.Workflow(federation="federation.toml
 
 from typing import TYPE_CHECKING
 
-from ._mod import Mod, mod
+from ._node.mod import Mod, mod
 
 if TYPE_CHECKING:
-    from ._strategy import Strategy
-    from ._workflow import Workflow
+    from ._server.strategy import Strategy
+    from ._server.workflow import Workflow
 
 __all__ = ["Mod", "Strategy", "Workflow", "mod"]
 
@@ -19,11 +19,11 @@ __all__ = ["Mod", "Strategy", "Workflow", "mod"]
 def __getattr__(name: str) -> type:
     # A SuperNode starts the client anew for each message, so it should not pay for the server's imports.
     if name == "Strategy":
-        from ._strategy import Strategy
+        from ._server.strategy import Strategy
 
         return Strategy
     if name == "Workflow":
-        from ._workflow import Workflow
+        from ._server.workflow import Workflow
 
         return Workflow
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

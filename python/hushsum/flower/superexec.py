@@ -20,7 +20,7 @@ from flwr.supercore.fab import Fab
 from flwr.supercore.run import Run
 from flwr.supercore.superexec.executor import ExecutionSpec, LaunchResult, SubprocessExecutor
 
-from . import _exceptions
+from ._node import redaction as _exceptions
 
 APP_PROCESS = "--app-process"
 """Makes this command stand in for `flwr-clientapp`."""

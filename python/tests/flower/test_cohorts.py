@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from flwr.common.constant import FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE
 from hushsum import AggregationError, InputError
-from hushsum.flower import _cohort
+from hushsum.flower._server import sampling as _cohort
 from lab import MESSAGES, TENS, Grid, both_apis, parties, shifted
 
 

@@ -12,8 +12,8 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 from hushsum import AggregationError, InputError
-from hushsum.flower import _shelf
-from hushsum.flower._note import TOLD, VERSION, Note
+from hushsum.flower._common.messages import TOLD, VERSION, Note
+from hushsum.flower._node import state as _shelf
 from lab import FIRST_NODE, MESSAGES, REPEAT, Grid, both_apis, parties, shifted, shifting_app, train
 
 

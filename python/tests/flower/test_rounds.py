@@ -15,7 +15,9 @@ from flwr.server import strategy as legacy
 from flwr.server.workflow import DefaultWorkflow
 from flwr.serverapp import strategy as strategies
 from hushsum import InputError
-from hushsum.flower import _federation, _note, _shelf
+from hushsum.flower._common import federation as _federation
+from hushsum.flower._common import messages as _note
+from hushsum.flower._node import state as _shelf
 from lab import FIRST_NODE, REPEAT, SIMULATED, Grid, parties, shifting_app, train
 
 COARSE = ("--bits", 3, "--range", 8)

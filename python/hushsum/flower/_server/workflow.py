@@ -14,12 +14,12 @@ from flwr.server.strategy import Strategy
 from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECORD, Key
 from flwr.serverapp import Grid
 
-from .._errors import InputError
-from .._options import Path, Settings
-from . import _wrapped
-from ._coordinator import Coordinator
-from ._courier import exchange
-from ._wrapped import Reply
+from ..._errors import InputError
+from ..._options import Path, Settings
+from .exchange import exchange
+from .rounds import Coordinator
+from .wrapped import introspection as _wrapped
+from .wrapped.introspection import Reply
 
 
 class Workflow:

@@ -10,7 +10,7 @@ from typing import Any
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from flwr.app import ConfigRecord, Context
 
-from ._note import Note
+from .._common.messages import Note
 
 RECORD = "hushsum.state"
 MOST_IN_CONTEXT = 4 << 20

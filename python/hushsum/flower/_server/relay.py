@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import AggregationError, InputError
-from .._simulate import Result
-from .._transport import Aggregation, Envelope, Server
-from ._note import MalformedError, Note
-from ._records import Model
+from ..._errors import AggregationError, InputError
+from ..._simulate import Result
+from ..._transport import Aggregation, Envelope, Server
+from .._common.messages import MalformedError, Note
+from .._common.model import Model
 
 Ask = Callable[[Mapping[int, Note]], dict[int, Note]]
 

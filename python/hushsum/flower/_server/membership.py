@@ -8,10 +8,10 @@ from typing import Any
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from .. import _native
-from . import _federation
-from ._courier import read, refusal, send
-from ._note import Note
+from ... import _native
+from .._common import federation as _federation
+from .._common.messages import Note
+from .exchange import read, refusal, send
 
 log = logging.getLogger("flwr")
 

@@ -1,7 +1,7 @@
 """Federations, with the defaults that the server and every node give them under Flower."""
 
-from .. import _native
-from .._options import Path
+from ... import _native
+from ..._options import Path
 
 SEARCH_BITS = 12
 """The steps of a median or quantile whose options name none; docs/training.md has the reason. They enter each

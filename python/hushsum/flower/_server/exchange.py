@@ -8,7 +8,7 @@ from flwr.app import Message
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
-from ._note import DROPPED_OUT, MalformedError, Note
+from .._common.messages import DROPPED_OUT, MalformedError, Note
 
 log = logging.getLogger("flwr")
 

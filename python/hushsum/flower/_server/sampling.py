@@ -8,10 +8,10 @@ from collections.abc import Callable
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from .._errors import AggregationError, InputError
-from . import _wrapped
-from ._directory import Directory
-from ._wrapped import Wrapped
+from ..._errors import AggregationError, InputError
+from .membership import Directory
+from .wrapped import introspection as _wrapped
+from .wrapped.introspection import Wrapped
 
 log = logging.getLogger("flwr")
 

@@ -7,8 +7,8 @@ from typing import Any, Self, TypeVar
 
 from flwr.app import ConfigRecord, RecordDict
 
-from .. import _native
-from .._transport import Envelope
+from ... import _native
+from ..._transport import Envelope
 
 VERSION = _native.PROTOCOL_VERSION
 RECORD = "hushsum"

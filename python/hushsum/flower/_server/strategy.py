@@ -11,11 +11,11 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result
 from flwr.serverapp.strategy import Strategy as FlowerStrategy
 
-from .._errors import AggregationError, InputError
-from .._options import Path, Settings
-from . import _wrapped
-from ._coordinator import Coordinator, Round
-from ._wrapped import Reply
+from ..._errors import AggregationError, InputError
+from ..._options import Path, Settings
+from .rounds import Coordinator, Round
+from .wrapped import introspection as _wrapped
+from .wrapped.introspection import Reply
 
 log = logging.getLogger("flwr")
 

@@ -18,11 +18,12 @@ from flwr.app import ArrayRecord
 from flwr.common import Parameters, parameters_to_ndarrays
 from numpy.typing import NDArray
 
-from .._errors import InputError
-from . import _sandbox, _wrapped
-from ._casts import widened
-from ._records import Model, store
-from ._wrapped import Reply, Wrapped
+from ...._errors import InputError
+from ..._common.model import Model, store
+from . import introspection as _wrapped
+from . import sandbox as _sandbox
+from .dtypes import widened
+from .introspection import Reply, Wrapped
 
 log = logging.getLogger("flwr")
 

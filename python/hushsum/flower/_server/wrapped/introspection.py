@@ -9,7 +9,7 @@ from flwr.app import ArrayRecord, Message
 from flwr.server import strategy as legacy
 from flwr.serverapp import strategy as current
 
-from .._errors import InputError
+from ...._errors import InputError
 
 log = logging.getLogger("flwr")
 

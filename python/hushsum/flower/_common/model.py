@@ -7,7 +7,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Context, Message
 from numpy.typing import NDArray
 
-from .._errors import InputError
+from ..._errors import InputError
 
 Model = dict[str, NDArray[Any]]
 

@@ -15,20 +15,22 @@ import numpy as np
 from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from .. import _native
-from .._errors import AggregationError, InputError
-from .._options import Path, Settings, words
-from .._simulate import Result, plan
-from .._transport import Aggregation
-from . import _cohort, _federation, _wrapped
-from ._casts import Casts, widened
-from ._courier import read, send
-from ._directory import Directory
-from ._note import TOLD, Note
-from ._records import Model, load, store
-from ._relay import NoWeightError, Relay
-from ._trial import Trials
-from ._wrapped import Reply, Wrapped
+from ... import _native
+from ..._errors import AggregationError, InputError
+from ..._options import Path, Settings, words
+from ..._simulate import Result, plan
+from ..._transport import Aggregation
+from .._common import federation as _federation
+from .._common.messages import TOLD, Note
+from .._common.model import Model, load, store
+from . import sampling as _cohort
+from .exchange import read, send
+from .membership import Directory
+from .relay import NoWeightError, Relay
+from .wrapped import introspection as _wrapped
+from .wrapped.dry_run import Trials
+from .wrapped.dtypes import Casts, widened
+from .wrapped.introspection import Reply, Wrapped
 
 log = logging.getLogger("flwr")
 

@@ -9,15 +9,15 @@ from flwr.app import Context, Error, Message, MessageType, RecordDict
 from flwr.common.constant import ErrorCode, MessageTypeLegacy
 from numpy.typing import ArrayLike
 
-from .. import _native
-from .._errors import AggregationError, InputError
-from .._options import whole_weight
-from .._transport import Aggregation, Client
-from . import _exceptions
-from ._node import Node, RefusalError
-from ._note import DROPPED_OUT, TOLD, MalformedError, Note
-from ._records import Model, instructions, load
-from ._retry import Retry
+from ... import _native
+from ..._errors import AggregationError, InputError
+from ..._options import whole_weight
+from ..._transport import Aggregation, Client
+from .._common.messages import DROPPED_OUT, TOLD, MalformedError, Note
+from .._common.model import Model, instructions, load
+from . import redaction as _exceptions
+from .config import Node, RefusalError
+from .retry import Retry
 
 App = Callable[[Message, Context], Message]
 

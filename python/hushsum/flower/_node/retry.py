@@ -9,10 +9,10 @@ import hashlib
 from pathlib import Path
 from typing import Self
 
-from .. import _native
-from .._errors import InputError
-from ._node import Node
-from ._note import Note
+from ... import _native
+from ..._errors import InputError
+from .._common.messages import Note
+from .config import Node
 
 KEPT = "retry"
 

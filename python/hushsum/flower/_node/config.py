@@ -7,11 +7,11 @@ from pathlib import Path
 
 from flwr.app import Context
 
-from .. import _native
-from .._errors import InputError
-from . import _federation
-from ._note import Note
-from ._shelf import Shelf
+from ... import _native
+from ..._errors import InputError
+from .._common import federation as _federation
+from .._common.messages import Note
+from .state import Shelf
 
 SIMULATION_ENGINE = "flwr.simulation.ray_transport.ray_actor"
 EXAMPLE_COUNTS = ("num-examples", "num_examples")

@@ -168,7 +168,7 @@ def _detour(*args: object, **keywords: object) -> object:
     import sys
     from unittest.mock import MagicMock
 
-    from hushsum.flower._sandbox import _detoured  # noqa: PLW0406
+    from hushsum.flower._server.wrapped.sandbox import _detoured  # noqa: PLW0406
 
     caller = sys._getframe(1)
     original, callers = _detoured[id(sys._getframe().f_code)]

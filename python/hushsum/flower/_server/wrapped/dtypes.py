@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._records import Model
+from ..._common.model import Model
 
 Tensor = NDArray[Any]
 

@@ -1,0 +1,1 @@
+"""What the nodes and the server share. It imports from neither side."""

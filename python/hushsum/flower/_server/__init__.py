@@ -1,0 +1,1 @@
+"""What runs on the server, in its ServerApp. Start at `rounds`."""

@@ -1,0 +1,1 @@
+"""The Flower strategy that hushsum wraps."""
