@@ -17,8 +17,10 @@ pub fn failure(error: impl Display, parties: Vec<usize>) -> PyErr {
 }
 
 pub fn core(error: hushsum::Error) -> PyErr {
-    let hushsum::Error::Aggregation(cause) = &error else { return input(error) };
-    failure(&error, cause.named().to_vec())
+    match error {
+        hushsum::Error::Input(error) => InputError::new_err((error.to_string(), error.code())),
+        hushsum::Error::Aggregation(error) => failure(&error, error.named().to_vec()),
+    }
 }
 
 pub fn net(error: hushsum_net::Error) -> PyErr {

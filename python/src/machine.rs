@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hushsum::{Envelope, InputError, Machine, Rng, Time, Update, committee, sum};
+use hushsum::{Envelope, InputError, Machine, Rng, Setting, Time, Update, committee, sum};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
@@ -60,7 +60,7 @@ fn advance<'py, M: Machine>(
     (now, inbox): (f64, Inbox),
 ) -> PyResult<Stepped<'py, Result<M::Output, hushsum::Error>>> {
     if !(0.0..=LATEST).contains(&now) {
-        return Err(error::input(InputError::setting("now", now, "give seconds, from 0 to 1e12")));
+        return Err(error::input(format!("now {now} does not fit: give seconds, from 0 to 1e12")));
     }
     let (outbox, outcome) = briefly(py, || {
         let inbox = inbox.iter().map(|(peer, bytes)| Envelope { peer: *peer, bytes: bytes.to_vec() });
@@ -117,7 +117,7 @@ impl Client {
                 })
             }
             Protocol::Committee(job) if weight.is_some() => {
-                Err(InputError::NotForRule { option: "weight", rule: job.plan().rule() })
+                Err(InputError::NotForRule { setting: Setting::Weight, rule: job.plan().rule() })
             }
             Protocol::Committee(job) => {
                 committee::Party::new(job.clone(), site.identity, update, &*site.ledger, rng)

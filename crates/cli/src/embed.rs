@@ -40,7 +40,7 @@ impl fmt::Display for Error {
         match &self.0 {
             Cause::Run(error) => {
                 write!(out, "{error}")?;
-                error.hint().map_or(Ok(()), |hint| write!(out, "; {hint}"))
+                error.hint(hushsum::Spelling::Keyword).map_or(Ok(()), |hint| write!(out, "; {hint}"))
             }
             // The advice that follows the message is about a terminal.
             Cause::Usage(error) => {

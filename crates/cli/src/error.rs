@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use hushsum::{AggregationError, InputError};
+use hushsum::{AggregationError, InputError, Setting, Spelling};
 use hushsum_files::FileError;
 use hushsum_files::memory::OutOfMemory;
 
@@ -55,22 +55,13 @@ impl Error {
     }
 
     /// What to try instead, where the message does not say.
-    pub fn hint(&self) -> Option<&'static str> {
+    pub fn hint(&self, spelling: Spelling) -> Option<String> {
         match self {
-            Self::Memory(_) | Self::Traffic { .. } => Some(
-                "use fewer parties or values, a lower --faulty, or --sampled; `hushsum plan` predicts \
-                 the cost without running anything",
-            ),
-            Self::Input(InputError::NotForRule { option, .. }) => Some(match *option {
-                "threat" => "only sum and mean have a server; the other rules withstand --faulty cheaters",
-                "dropouts" => "on committees, a party that vanishes counts as one of the --faulty",
-                "weights" | "max-weight" => {
-                    "only sum and mean have weights; committees give each party one vote"
-                }
-                "q" => "use the rule quantile",
-                "on-exit" | "engine" => "it is for the committee rules; sum and mean go through a server",
-                _ => return None,
-            }),
+            Self::Memory(_) | Self::Traffic { .. } => Some(spelling.spell(format_args!(
+                "use fewer parties or values, a lower {}, or {}; `hushsum plan` predicts the cost without running anything",
+                Setting::Faulty, Setting::Sampled
+            ))),
+            Self::Input(error) => error.hint(spelling),
             _ => None,
         }
     }

@@ -16,6 +16,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::Parser;
+use hushsum::Spelling;
 
 use crate::error::Error;
 
@@ -74,8 +75,8 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
         // The reader has seen enough, as `head` does.
         Err(Error::Stdout(error)) if error.kind() == io::ErrorKind::BrokenPipe => 0,
         Err(error) => {
-            terminal::tell("error", &error);
-            error.hint().inspect(|hint| terminal::tell("hint", hint));
+            terminal::tell("error", Spelling::Flag.spell(&error));
+            error.hint(Spelling::Flag).inspect(|hint| terminal::tell("hint", hint));
             error.status()
         }
     };

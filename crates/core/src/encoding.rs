@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::noise::Noise;
 use crate::tensor::{find, nearest};
-use crate::{DType, InputError, Layout, Tensor, TensorSpec, Update};
+use crate::{DType, InputError, Layout, Setting, Tensor, TensorSpec, Update};
 
 /// The most values that the functions here take at once; they fit the first-level cache.
 pub(crate) const BLOCK: usize = 1024;
@@ -177,7 +177,7 @@ impl Grid {
     pub(crate) fn new(bits: u32, range: f64) -> Result<Self, InputError> {
         if !(1..=Self::MAX_BITS).contains(&bits) {
             let expected = format!("with a range, it must be from 1 to {}", Self::MAX_BITS);
-            return Err(InputError::setting("bits", bits, expected));
+            return Err(InputError::setting(Setting::Bits, bits, expected));
         }
         Ok(Self { bits, range })
     }

@@ -1,6 +1,6 @@
 //! Errors, split by whose fault they are.
 
-use crate::{DType, LedgerError};
+use crate::{DType, LedgerError, Rule, Setting, Spelling};
 
 /// Anything that can go wrong.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -15,16 +15,27 @@ pub enum Error {
 
 /// Settings or tensors that cannot be used. These stay on the machine that found them, since they
 /// may quote a private value.
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum InputError {
-    #[error("--{option} {value} does not fit: {expected}")]
-    Setting { option: &'static str, value: String, expected: String },
-    #[error("--{option} does not apply to the rule {rule}")]
-    NotForRule { option: &'static str, rule: crate::Rule },
-    #[error("--{option} needs --{needs}")]
-    Needs { option: &'static str, needs: &'static str },
+    #[error("{setting} {value} does not fit: {expected}")]
+    Setting { setting: Setting, value: String, expected: String },
+    #[error("{setting} does not apply to the rule {rule}")]
+    NotForRule { setting: Setting, rule: Rule },
+    #[error("{setting} needs {needs}")]
+    Needs { setting: Setting, needs: Setting },
+    #[error("{} beacon needs {}", Setting::Seed, Setting::Beacon)]
+    NoBeacon,
+    #[error("{} {weight} does not fit: the limit is {limit}; raise {}", Setting::Weight, Setting::MaxWeight)]
+    TooHeavy { weight: u64, limit: u64 },
+    #[error(
+        "{} {cheat} does not fit: a curious server does not lie; use {} malicious",
+        Setting::Cheat,
+        Setting::Threat
+    )]
+    CuriousCheat { cheat: String },
     #[error("party {party}: {error}")]
     Party { party: usize, error: Box<InputError> },
     #[error("the base model: {0}")]
@@ -59,19 +70,24 @@ pub enum InputError {
     NotFinite { tensor: String, index: usize, value: f64 },
     #[error(
         "tensor {tensor:?} has the value {value:?} at index {index}, outside the range ±{range:?}; \
-         raise --range, or pass --clip"
+         raise {}, or pass {}",
+        Setting::Range,
+        Setting::Clip
     )]
     OutOfRange { tensor: String, index: usize, value: f64, range: f64 },
     #[error("the result {value:?} at index {index} of tensor {tensor:?} does not fit its dtype, {dtype}")]
     ResultOverflow { tensor: String, index: usize, value: f64, dtype: DType },
     #[error(
         "tensor {tensor:?} has the value {value:?} at index {index}, and at weight {weight} only ±{limit:.3e} \
-         can be summed; state the largest value with --range, and any weight above 1 with --max-weight"
+         can be summed; state the largest value with {}, and any weight above 1 with {}",
+        Setting::Range,
+        Setting::MaxWeight
     )]
     TooLargeToSum { tensor: String, index: usize, value: f64, weight: u64, limit: f64 },
     #[error(
         "tensor {tensor:?} has the value {value} at index {index}, and at weight {weight} only integers \
-         within ±{limit} can be summed exactly; pass a --base near it, or use smaller weights"
+         within ±{limit} can be summed exactly; pass a {} near it, or use smaller weights",
+        Setting::Base
     )]
     IntegerTooLargeToSum { tensor: String, index: usize, value: i128, weight: u64, limit: u64 },
     #[error("the weights of the included parties are all 0, so they have no mean")]
@@ -91,14 +107,44 @@ pub enum InputError {
 }
 
 impl InputError {
-    /// An option whose value is wrong; `expected` says what would fit.
-    pub fn setting(option: &'static str, value: impl ToString, expected: impl Into<String>) -> Self {
-        Self::Setting { option, value: value.to_string(), expected: expected.into() }
+    /// A setting whose value is wrong; `expected` says what would fit.
+    pub fn setting(setting: Setting, value: impl ToString, expected: impl Into<String>) -> Self {
+        Self::Setting { setting, value: value.to_string(), expected: expected.into() }
     }
 
     /// Names the party whose input this is about.
     pub fn of_party(self, party: usize) -> Self {
         Self::Party { party, error: Box::new(self) }
+    }
+
+    /// A stable name of the cause, such as `no-weight`, for programs that cannot match on the variant.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Party { error, .. } | Self::Base(error) => error.code(),
+            cause => cause.into(),
+        }
+    }
+
+    /// What to try instead, where the message does not say.
+    pub fn hint(&self, spelling: Spelling) -> Option<String> {
+        let Self::NotForRule { setting, .. } = self else { return None };
+        let faulty = spelling.spell(Setting::Faulty);
+        Some(match setting {
+            Setting::Threat => {
+                format!("only sum and mean have a server; the other rules withstand {faulty} cheaters")
+            }
+            Setting::Dropouts => {
+                format!("on committees, a party that vanishes counts as one of the {faulty}")
+            }
+            Setting::Weights | Setting::MaxWeight => {
+                "only sum and mean have weights; committees give each party one vote".into()
+            }
+            Setting::Q => "use the rule quantile".into(),
+            Setting::OnExit | Setting::Engine => {
+                "it is for the committee rules; sum and mean go through a server".into()
+            }
+            _ => return None,
+        })
     }
 }
 

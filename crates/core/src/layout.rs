@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, InputError, Tensor, Update};
+use crate::{DType, InputError, Setting, Tensor, Update};
 
 /// What PyTorch's `DataParallel`, Opacus and `torch.compile` add to the names of a model that they wrap.
 const WRAPPERS: [&str; 3] = ["module", "_module", "_orig_mod"];
@@ -86,7 +86,7 @@ impl Layout {
             };
         }
         let mut common =
-            leader.0.ok_or_else(|| InputError::setting("parties", 0, "give at least one update"))?;
+            leader.0.ok_or_else(|| InputError::setting(Setting::Parties, 0, "give at least one update"))?;
         for (party, layout) in layouts.enumerate() {
             common.check_tensors(&layout).map_err(|error| error.of_party(party))?;
             for (spec, theirs) in common.0.iter_mut().zip(layout.0) {

@@ -28,7 +28,8 @@ pub enum LedgerError {
     IdUsed { id: String },
     #[error(
         "this update has already entered an aggregation, and two results over it can give it away; \
-         pass --allow-repeat to send it anyway"
+         pass {} to send it anyway",
+        crate::Setting::AllowRepeat
     )]
     VectorUsed,
     #[error("the ledger cannot be written: {cause}")]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use crate::InputError;
+use crate::{InputError, Setting};
 
 /// Gives an enum the kebab-case names that the command line, files and reports share.
 macro_rules! named {
@@ -131,23 +131,23 @@ impl Options {
     pub(crate) fn check(&self, rule: Rule) -> Result<(), InputError> {
         let (sum, takes_bits) = (rule.has_server(), rule.takes_bits());
         let misplaced = [
-            ("dropouts", self.dropouts.is_some() && !sum),
-            ("threat", self.threat.is_some() && !sum),
-            ("max-weight", self.max_weight.is_some() && !sum),
-            ("on-exit", self.on_exit.is_some() && sum),
-            ("committees", self.committees.is_some() && sum),
-            ("fanout", self.fanout.is_some() && sum),
-            ("q", self.q.is_some() && rule != Rule::Quantile),
-            ("bits", self.bits.is_some() && !takes_bits),
-            ("range", self.range.is_some() && !takes_bits),
-            ("clip", self.clip && !takes_bits),
+            (Setting::Dropouts, self.dropouts.is_some() && !sum),
+            (Setting::Threat, self.threat.is_some() && !sum),
+            (Setting::MaxWeight, self.max_weight.is_some() && !sum),
+            (Setting::OnExit, self.on_exit.is_some() && sum),
+            (Setting::Committees, self.committees.is_some() && sum),
+            (Setting::Fanout, self.fanout.is_some() && sum),
+            (Setting::Q, self.q.is_some() && rule != Rule::Quantile),
+            (Setting::Bits, self.bits.is_some() && !takes_bits),
+            (Setting::Range, self.range.is_some() && !takes_bits),
+            (Setting::Clip, self.clip && !takes_bits),
         ];
-        if let Some(&(option, _)) = misplaced.iter().find(|(_, misplaced)| *misplaced) {
-            return Err(InputError::NotForRule { option, rule });
+        if let Some(&(setting, _)) = misplaced.iter().find(|(_, misplaced)| *misplaced) {
+            return Err(InputError::NotForRule { setting, rule });
         }
         match self.range {
             Some(range) if !(1e-100..=1e100).contains(&range) => Err(InputError::setting(
-                "range",
+                Setting::Range,
                 format!("{range:?}"),
                 "it must be a positive number, from 1e-100 to 1e100",
             )),

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::session::check_base;
-use crate::{InputError, Layout, Options, Plan, Rule, Tensor, Update, committee, sum};
+use crate::{InputError, Layout, Options, Plan, Rule, Setting, Tensor, Update, committee, sum};
 
 /// The inputs of all parties, in one place.
 #[derive(Clone, Copy)]
@@ -61,10 +61,14 @@ impl<'a> Inputs<'a> {
         let layout = Layout::common(self.updates.iter().map(Update::layout))?;
         check_base(&layout, self.base)?;
         match self.weights {
-            Some(_) if !rule.has_server() => Err(InputError::NotForRule { option: "weights", rule }),
+            Some(_) if !rule.has_server() => Err(InputError::NotForRule { setting: Setting::Weights, rule }),
             Some(weights) if weights.len() != parties => {
                 let expected = format!("give one weight for each of the {parties} parties");
-                Err(InputError::setting("weights", format!("with {} weights", weights.len()), expected))
+                Err(InputError::setting(
+                    Setting::Weights,
+                    format!("with {} weights", weights.len()),
+                    expected,
+                ))
             }
             _ => Ok(layout),
         }

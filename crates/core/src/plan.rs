@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::chance::MAX_PARTIES;
-use crate::{InputError, Layout, Options, Rule, Update, committee, sum};
+use crate::{InputError, Layout, Options, Rule, Setting, Update, committee, sum};
 
 /// Every parameter of an aggregation. All parties derive the same plan from the same settings.
 #[derive(Debug, Clone, Serialize)]
@@ -59,7 +59,7 @@ pub(crate) fn check(
     options: &Options,
 ) -> Result<(), InputError> {
     if parties > MAX_PARTIES {
-        return Err(InputError::setting("parties", parties, format!("the limit is {MAX_PARTIES}")));
+        return Err(InputError::setting(Setting::Parties, parties, format!("the limit is {MAX_PARTIES}")));
     }
     if layout.values() > Layout::MAX_VALUES {
         return Err(InputError::TooLarge { limit: Layout::MAX_VALUES });

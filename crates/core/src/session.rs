@@ -106,8 +106,7 @@ impl Session {
         match kind {
             crate::Seed::Roster => Ok(*self.roster.digest()),
             crate::Seed::Beacon => {
-                let beacon =
-                    self.beacon.ok_or(InputError::Needs { option: "seed beacon", needs: "beacon" })?;
+                let beacon = self.beacon.ok_or(InputError::NoBeacon)?;
                 Ok(hash("beacon seed", &(beacon, self.roster.digest())))
             }
         }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hushsum::{AggregationError, InputError, committee, sum};
+use hushsum::{AggregationError, InputError, Setting, committee, sum};
 
 use crate::federation::FederationError;
 use crate::report::{Difference, LeftOut, MORE_TIME, list};
@@ -92,7 +92,7 @@ pub enum Failure {
     Spool { folder: PathBuf, error: io::Error },
 }
 
-const MOVE_LEDGER: &str = "give --ledger a writable folder that outlasts restarts, such as a volume";
+const LASTING_FOLDER: &str = "a writable folder that outlasts restarts, such as a volume";
 
 /// What is wrong with a federation file, a key file, a ledger or a spool.
 #[derive(Debug, thiserror::Error)]
@@ -115,11 +115,11 @@ pub enum FileFault {
     Exposed { mode: u32 },
     #[error("it has the format version {found:?}, and this release reads only version 1")]
     Version { found: String },
-    #[error("the ledger cannot be kept here: {0}, and ids and updates could be used twice; {MOVE_LEDGER}")]
+    #[error("the ledger cannot be kept here: {0}, and ids and updates could be used twice; give {ledger} {LASTING_FOLDER}", ledger = Setting::Ledger)]
     Transient(crate::Transience),
-    #[error("the ledger cannot be created: {0}; {MOVE_LEDGER}")]
+    #[error("the ledger cannot be created: {0}; give {ledger} {LASTING_FOLDER}", ledger = Setting::Ledger)]
     NoLedger(io::Error),
-    #[error("the server cannot keep waiting messages here: {0}; give --spool another folder")]
+    #[error("the server cannot keep waiting messages here: {0}; give {spool} another folder", spool = Setting::Spool)]
     NoSpool(io::Error),
 }
 

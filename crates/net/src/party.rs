@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use hushsum::{Identity, InputError, Machine, Plan, Rng, Session, Update, committee, sum};
+use hushsum::{Identity, InputError, Machine, Plan, Rng, Session, Setting, Update, committee, sum};
 
 use crate::driver::Driver;
 use crate::ending::{self, Turnout};
@@ -114,7 +114,8 @@ impl Party {
                 self.sum(sum::Job::new(plan, session)?, update, weight.unwrap_or(1), ledger, watch)
             }
             Plan::Committee(_) if weight.is_some() => {
-                Err(InputError::NotForRule { option: "weight", rule: self.federation().rule() }.into())
+                Err(InputError::NotForRule { setting: Setting::Weight, rule: self.federation().rule() }
+                    .into())
             }
             Plan::Committee(plan) => {
                 self.committees(committee::Job::new(plan, session)?, update, ledger, watch)

@@ -186,7 +186,7 @@ pub enum Difference {
     #[error("{0}")]
     #[strum(serialize = "layout-differs")]
     Layout(String),
-    #[error("the base models (--base) differ, or only one side has one")]
+    #[error("the base models ({}) differ, or only one side has one", hushsum::Setting::Base)]
     #[strum(serialize = "base-differs")]
     Base,
     #[error("the contexts differ")]

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use hushsum::crypto::{Digest, hash};
-use hushsum::{InputError, Layout, Session, TensorSpec, Update, wire};
+use hushsum::{InputError, Layout, Session, Setting, TensorSpec, Update, wire};
 
 use crate::Difference;
 use crate::link::MAX_FRAME;
@@ -39,7 +39,7 @@ impl Terms {
         if bytes.len() > MAX_FRAME - (1 << 10) {
             let expected = format!("the tensors' names and shapes must fit in {} MiB", MAX_FRAME >> 20);
             return Err(InputError::setting(
-                "input",
+                Setting::Input,
                 format!("with {} tensors", session.layout.tensors().len()),
                 expected,
             ));

@@ -1,6 +1,6 @@
 //! The choice between the two ways of counting, each with its own plans, costs and guarantees.
 
-use hushsum::{InputError, Layout, Options, Plan, Rule};
+use hushsum::{InputError, Layout, Options, Plan, Rule, Setting};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::bgw;
@@ -27,7 +27,7 @@ impl Engine {
     ) -> Result<Plan, InputError> {
         match self {
             Self::Batched => Plan::new(rule, parties, layout, options),
-            Self::Bgw if rule.has_server() => Err(InputError::NotForRule { option: "engine", rule }),
+            Self::Bgw if rule.has_server() => Err(InputError::NotForRule { setting: Setting::Engine, rule }),
             Self::Bgw => bgw::plan(rule, parties, layout, options).map(Plan::Committee),
         }
     }

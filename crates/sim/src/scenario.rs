@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use hushsum::crypto::Digest;
-use hushsum::{InputError, Options, Rng, Rule, Update};
+use hushsum::{InputError, Options, Rng, Rule, Setting, Update};
 use rayon::prelude::*;
 use strum::VariantArray;
 
@@ -40,23 +40,27 @@ impl Scenario {
     }
 
     pub(crate) fn check(&self, parties: usize) -> Result<(), InputError> {
-        for (option, listed) in [("drop", &self.drop), ("cheaters", &self.cheaters)] {
+        for (setting, listed) in [(Setting::Drop, &self.drop), (Setting::Cheaters, &self.cheaters)] {
             if let Some(party) = listed.iter().find(|&&party| party >= parties) {
                 return Err(InputError::setting(
-                    option,
+                    setting,
                     party,
                     format!("parties are numbered from 0 to {}", parties - 1),
                 ));
             }
         }
         if self.cheat.is_none() && !self.cheaters.is_empty() {
-            return Err(InputError::Needs { option: "cheaters", needs: "cheat" });
+            return Err(InputError::Needs { setting: Setting::Cheaters, needs: Setting::Cheat });
         }
         if self.sampled && self.rule.has_server() {
-            return Err(InputError::NotForRule { option: "sampled", rule: self.rule });
+            return Err(InputError::NotForRule { setting: Setting::Sampled, rule: self.rule });
         }
         if self.sampled && (self.engine != Engine::Batched || self.cheat.is_some() || !self.drop.is_empty()) {
-            return Err(InputError::setting("sampled", "run", "it takes the batched engine, and no faults"));
+            return Err(InputError::setting(
+                Setting::Sampled,
+                "run",
+                "it takes the batched engine, and no faults",
+            ));
         }
         Ok(())
     }
@@ -65,7 +69,11 @@ impl Scenario {
     pub(crate) fn cheat<C: FromStr + VariantArray + ToString>(&self) -> Result<Option<C>, InputError> {
         let unknown = |name| {
             let known: Vec<String> = C::VARIANTS.iter().map(C::to_string).collect();
-            InputError::setting("cheat", name, format!("the rule {} has {}", self.rule, known.join(", ")))
+            InputError::setting(
+                Setting::Cheat,
+                name,
+                format!("the rule {} has {}", self.rule, known.join(", ")),
+            )
         };
         self.cheat.as_ref().map(|name| name.parse().map_err(|_| unknown(name))).transpose()
     }

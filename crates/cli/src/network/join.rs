@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use hushsum::InputError;
+use hushsum::{InputError, Setting};
 use hushsum_files::Output;
 use hushsum_net::{Contribution, FileLedger, Outcome, Party};
 
@@ -44,7 +44,8 @@ impl Args {
         let Some(text) = std::env::var_os("HUSHSUM_WEIGHT").filter(|_| self.weight.is_none()) else {
             return Ok(self.weight);
         };
-        let refusal = |bad: BadValue| InputError::setting("weight", "in HUSHSUM_WEIGHT", bad.to_string());
+        let refusal =
+            |bad: BadValue| InputError::setting(Setting::Weight, "in HUSHSUM_WEIGHT", bad.to_string());
         whole(&text.to_string_lossy()).map(Some).map_err(refusal)
     }
 }

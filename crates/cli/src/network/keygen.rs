@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use hushsum::InputError;
+use hushsum::{InputError, Setting};
 use hushsum_net::federation::{parse_address, parse_name};
 use hushsum_net::{Key, Site};
 
@@ -32,7 +32,7 @@ pub struct Args {
 pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     let stem = args.key.file_stem().unwrap_or_default().to_string_lossy();
     let name = args.name.clone().map_or_else(|| parse_name(&stem), Ok);
-    let name = name.map_err(|expected| InputError::setting("name", &stem, expected))?;
+    let name = name.map_err(|expected| InputError::setting(Setting::Name, &stem, expected))?;
     let key = Key::generate();
     key.save(&args.key)?;
     let site = Site { name, key: key.public(), address: args.address.clone(), listen: None, metrics: None };

@@ -9,6 +9,7 @@ pub mod serve;
 
 use std::path::{Path, PathBuf};
 
+use hushsum::Spelling;
 use hushsum_files::Output;
 use hushsum_net::{Federation, Key, LeftOut, Report};
 use serde::Serialize;
@@ -63,8 +64,10 @@ impl SiteArgs {
         }
         if let (hushsum_net::Error::Failed { failure, left_out }, true) = (&error, self.json) {
             // The error itself still reaches standard error and the exit status.
-            let (failed, mut out) =
-                (Failed { id: &self.id, error: failure.to_string(), included: [], left_out }, Vec::new());
+            let (failed, mut out) = (
+                Failed { id: &self.id, error: Spelling::Flag.spell(failure), included: [], left_out },
+                Vec::new(),
+            );
             _ = text::json(&mut out, &failed).and_then(|()| monitor::print(out, false));
         }
         error.into()

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hushsum::committee::Alternatives;
-use hushsum::{Cost, DType, InputError, Layout, Plan, Rule, Traffic, Update};
+use hushsum::{Cost, DType, InputError, Layout, Plan, Rule, Setting, Traffic, Update};
 use hushsum_files::TensorFile;
 use hushsum_sim::Engine;
 use serde::Serialize;
@@ -115,7 +115,7 @@ impl Report {
     pub fn new(args: &Args, like: Option<Layout>, base: Option<&Update>) -> Result<Self, Error> {
         let (rule, parties) = (args.rule.rule, args.parties);
         if args.server_bandwidth.is_some() && !rule.has_server() {
-            return Err(InputError::NotForRule { option: "server-bandwidth", rule }.into());
+            return Err(InputError::NotForRule { setting: Setting::ServerBandwidth, rule }.into());
         }
         let flat = args.dim.map(|dim| Layout::flat(DType::Float32, dim));
         let layout = like.or(flat).or(base.map(Update::layout)).expect("one of the three is required");

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{Committee, Pass, Plan, Tally, Task, Tree};
 use crate::crypto::{Digest, Signature, hash};
 use crate::noise::Noise;
-use crate::{InputError, Session};
+use crate::{InputError, Session, Setting};
 
 /// A session and its plan, with the parties seated. It is public, and can serve any number of parties.
 #[derive(Debug)]
@@ -28,11 +28,15 @@ impl Job {
     pub fn new(plan: Plan, session: Session) -> Result<Arc<Self>, InputError> {
         let parties = session.roster.keys().len();
         if parties != plan.parties() {
-            return Err(InputError::setting("parties", plan.parties(), format!("the roster has {parties}")));
+            return Err(InputError::setting(
+                Setting::Parties,
+                plan.parties(),
+                format!("the roster has {parties}"),
+            ));
         }
         if super::Schedule::new(plan.keys, &session.layout) != plan.schedule().cut(usize::MAX) {
             return Err(InputError::setting(
-                "dim",
+                Setting::Dim,
                 plan.schedule().values(),
                 "the plan was made for another layout",
             ));
@@ -40,7 +44,11 @@ impl Job {
         // Deadlines are large multiples of these, and must not overflow.
         let longest = session.timeouts.round.max(session.timeouts.join);
         if longest > Duration::from_secs(366 * 24 * 3600) {
-            return Err(InputError::setting("timeout", longest.as_secs(), "it must be at most a year"));
+            return Err(InputError::setting(
+                Setting::Timeout,
+                longest.as_secs(),
+                "it must be at most a year",
+            ));
         }
         let seed = if plan.tree.levels.len() > 1 { session.seed(plan.seed)? } else { Digest::default() };
         let (tree, domain) = (Tree::new(&plan.tree, &seed), Domain::new(plan.tree.domain_size()));

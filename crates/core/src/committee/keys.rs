@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::tally::limb_bits;
 use crate::encoding::{BLOCK, Frame, Grid};
 use crate::noise::Noise;
-use crate::{DType, InputError, Options, Rule, Tensor};
+use crate::{DType, InputError, Options, Rule, Setting, Tensor};
 
 /// How a rule turns values into keys.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -43,7 +43,9 @@ impl Keys {
             Rule::Median | Rule::Quantile => Self::for_search(options),
             Rule::Sign => Ok(Self::Sign),
             Rule::BoundedMean => Self::for_mean(parties, options),
-            Rule::Sum | Rule::Mean => Err(InputError::setting("rule", rule, "it runs through a server")),
+            Rule::Sum | Rule::Mean => {
+                Err(InputError::setting(Setting::Rule, rule, "it runs through a server"))
+            }
         }
     }
 
@@ -52,9 +54,11 @@ impl Keys {
             // Zero and a cell on either side of it take two bits.
             (Some(1), Some(range)) => Ok(Self::Linear(Grid::new(2, range)?)),
             (Some(bits), Some(range)) => Ok(Self::Linear(Grid::new(bits, range)?)),
-            (None, Some(_)) => Err(InputError::Needs { option: "range", needs: "bits" }),
-            _ if options.clip => Err(InputError::Needs { option: "clip", needs: "range" }),
-            (Some(bits @ (0 | 65..)), _) => Err(InputError::setting("bits", bits, "it must be from 1 to 64")),
+            (None, Some(_)) => Err(InputError::Needs { setting: Setting::Range, needs: Setting::Bits }),
+            _ if options.clip => Err(InputError::Needs { setting: Setting::Clip, needs: Setting::Range }),
+            (Some(bits @ (0 | 65..)), _) => {
+                Err(InputError::setting(Setting::Bits, bits, "it must be from 1 to 64"))
+            }
             (bits, None) => Ok(Self::Float { bits: bits.unwrap_or(64) }),
         }
     }
@@ -63,7 +67,11 @@ impl Keys {
     fn for_mean(parties: usize, options: &Options) -> Result<Self, InputError> {
         let (bits, most) = (options.bits.unwrap_or(limb_bits(parties).min(24)), Self::MAX_MEAN_BITS);
         if !(1..=most).contains(&bits) {
-            return Err(InputError::setting("bits", bits, format!("the bounded mean takes 1 to {most}")));
+            return Err(InputError::setting(
+                Setting::Bits,
+                bits,
+                format!("the bounded mean takes 1 to {most}"),
+            ));
         }
         Ok(Self::Mean(Grid::new(bits, options.range.unwrap_or(1.0))?))
     }

@@ -80,7 +80,10 @@ pub enum Failure {
     TooFew { stayed: usize, members: usize, needed: usize },
     #[error("parties {parties:?} cheated or were absent, and their committee tolerates only {tolerated}")]
     TooManyExcluded { parties: Vec<usize>, tolerated: usize },
-    #[error("parties {parties:?} left in mid-search, and the plan says to fail then (--on-exit)")]
+    #[error(
+        "parties {parties:?} left in mid-search, and the plan says to fail then ({})",
+        crate::Setting::OnExit
+    )]
     Left { parties: Vec<usize> },
     #[error("a committee could not agree on whose inputs count: too many members cheat or are late")]
     NoAgreement,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::engine::{Batched, Engine};
 use super::{Keys, Schedule, Sizing, Tally, TreeShape};
-use crate::{InputError, Layout, OnExit, Options, Rule, Seed};
+use crate::{InputError, Layout, OnExit, Options, Rule, Seed, Setting};
 
 /// Every parameter of a committee rule.
 #[derive(Debug, Clone, Serialize)]
@@ -207,7 +207,7 @@ impl Plan {
 
 /// The rank of a quantile, which faulty parties must be unable to reach on their own.
 fn rank(q: Option<f64>, parties: usize, faulty: usize) -> Result<usize, InputError> {
-    let q = q.ok_or(InputError::setting("q", "unset", "the quantile needs one, such as 0.9"))?;
+    let q = q.ok_or(InputError::setting(Setting::Q, "unset", "the quantile needs one, such as 0.9"))?;
     // The nudge reads 0.29 of 100 as 29, where binary floats give 28.999...
     let rank = ((q * parties as f64 * (1.0 + 4.0 * f64::EPSILON)) as usize).saturating_add(1);
     if (0.0..1.0).contains(&q) && faulty < rank && rank <= parties - faulty {
@@ -217,5 +217,5 @@ fn rank(q: Option<f64>, parties: usize, faulty: usize) -> Result<usize, InputErr
         "with {faulty} faulty of {parties} parties it must be at least {faulty}/{parties} and below {}/{parties}",
         parties - faulty
     );
-    Err(InputError::setting("q", q, expected))
+    Err(InputError::setting(Setting::Q, q, expected))
 }

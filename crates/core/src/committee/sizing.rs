@@ -2,7 +2,7 @@
 
 use super::TreeShape;
 use crate::chance::Hypergeometric;
-use crate::{InputError, Options};
+use crate::{InputError, Options, Setting};
 
 /// The most members that a committee may have.
 pub const MAX_MEMBERS: usize = 1 << 16;
@@ -66,7 +66,7 @@ impl Sizing {
         let (parties, least) = (self.parties, self.members_per_fault + 1);
         if parties < least {
             return Err(InputError::setting(
-                "parties",
+                Setting::Parties,
                 parties,
                 format!("this rule needs at least {least} parties"),
             ));
@@ -74,13 +74,13 @@ impl Sizing {
         let (fewest, most) = (parties.div_ceil(MAX_MEMBERS), parties / least);
         if let Some(committees) = self.committees.filter(|count| !(fewest..=most).contains(count)) {
             return Err(InputError::setting(
-                "committees",
+                Setting::Committees,
                 committees,
                 format!("{parties} parties make {fewest} to {most}"),
             ));
         }
         match self.fanout {
-            Some(fanout @ ..2) => Err(InputError::setting("fanout", fanout, "it must be at least 2")),
+            Some(fanout @ ..2) => Err(InputError::setting(Setting::Fanout, fanout, "it must be at least 2")),
             _ if self.faulty >= parties => Err(self.refusal()),
             _ => Ok(()),
         }
@@ -104,7 +104,7 @@ impl Sizing {
         let remedy = match self.committees {
             _ if !fits(fitting) => {
                 return InputError::setting(
-                    "fanout",
+                    Setting::Fanout,
                     self.fanout.unwrap_or(0),
                     "the levels need more parties than there are; raise it",
                 );
@@ -116,7 +116,7 @@ impl Sizing {
             _ => String::new(),
         };
         InputError::setting(
-            "faulty",
+            Setting::Faulty,
             self.faulty,
             format!("{parties} parties tolerate at most {fitting}{remedy}"),
         )

@@ -9,7 +9,7 @@ use crate::crypto::Digest;
 use crate::encoding::{BLOCK, Frame, Grid};
 use crate::noise::Noise;
 use crate::tensor::{find, nearest};
-use crate::{DType, InputError, Options, Rule, Tensor, Update};
+use crate::{DType, InputError, Options, Rule, Setting, Tensor, Update};
 
 /// The binary places of a value in one word, unless a range or the base model moves the point.
 const FRACTION_BITS: i32 = 26;
@@ -50,7 +50,7 @@ impl Encoding {
         let heaviest = max_weight.unwrap_or(1);
         if !(1..=word_limit).contains(&heaviest) {
             let expected = format!("with {parties} clients it must be from 1 to {word_limit}");
-            return Err(InputError::setting("max-weight", heaviest, expected));
+            return Err(InputError::setting(Setting::MaxWeight, heaviest, expected));
         }
         let step = 0.5f64.powi(FRACTION_BITS);
         let fixed = Self {
@@ -64,8 +64,8 @@ impl Encoding {
             word_limit,
         };
         match (options.bits, range) {
-            (Some(_), None) => Err(InputError::Needs { option: "bits", needs: "range" }),
-            (None, None) if clip => Err(InputError::Needs { option: "clip", needs: "range" }),
+            (Some(_), None) => Err(InputError::Needs { setting: Setting::Bits, needs: Setting::Range }),
+            (None, None) if clip => Err(InputError::Needs { setting: Setting::Clip, needs: Setting::Range }),
             (None, None) => Ok(fixed),
             (None, Some(range)) => {
                 // A small range buys precision. A large one costs no more than it must, and what is
@@ -85,7 +85,7 @@ impl Encoding {
                 if bits + carry > 64 {
                     let expected =
                         format!("{parties} clients of weight up to {heaviest} leave room for {}", 64 - carry);
-                    return Err(InputError::setting("bits", bits, expected));
+                    return Err(InputError::setting(Setting::Bits, bits, expected));
                 }
                 let (value_bits, max_weight) = (Some(bits), Some(heaviest));
                 Ok(Self { name: "compact", word_bits: bits + carry, value_bits, step, max_weight, ..fixed })
@@ -135,14 +135,14 @@ impl Encoding {
     }
 
     pub fn check_weight(&self, weight: u64) -> Result<(), InputError> {
-        let expected = match self.max_weight {
-            Some(most) if weight > most => format!("the limit is {most}; raise --max-weight"),
+        match self.max_weight {
+            Some(limit) if weight > limit => Err(InputError::TooHeavy { weight, limit }),
             None if weight > self.word_limit => {
-                format!("the limit is {}; scale all weights down", self.word_limit)
+                let expected = format!("the limit is {}; scale all weights down", self.word_limit);
+                Err(InputError::setting(Setting::Weight, weight, expected))
             }
-            _ => return Ok(()),
-        };
-        Err(InputError::setting("weight", weight, expected))
+            _ => Ok(()),
+        }
     }
 
     fn grid(&self) -> Option<Grid> {

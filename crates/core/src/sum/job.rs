@@ -10,7 +10,7 @@ use super::message::{Header, ToServer};
 use super::vector::Span;
 use super::{Plan, Round};
 use crate::crypto::{Digest, hash};
-use crate::{Envelope, InputError, PROTOCOL_VERSION, Session, wire};
+use crate::{Envelope, InputError, PROTOCOL_VERSION, Session, Setting, wire};
 
 /// A session with its plan and graph. Any number of parties in one process can share it.
 ///
@@ -40,7 +40,11 @@ impl Job {
     pub fn new(plan: Plan, session: Session) -> Result<Arc<Self>, InputError> {
         let members = session.roster.keys().len();
         if members != plan.parties {
-            return Err(InputError::setting("parties", plan.parties, format!("the roster has {members}")));
+            return Err(InputError::setting(
+                Setting::Parties,
+                plan.parties,
+                format!("the roster has {members}"),
+            ));
         }
         plan.vector.layout.check(&session.layout)?;
         let plan = plan.with_base(session.base.as_ref())?;

@@ -8,7 +8,7 @@ use super::encoding::Encoding;
 use super::vector::Vector;
 use crate::chance::Hypergeometric;
 use crate::session::check_base;
-use crate::{InputError, Layout, Options, Rule, Seed, Threat, Update};
+use crate::{InputError, Layout, Options, Rule, Seed, Setting, Threat, Update};
 
 /// Dropouts within the plan stop a sum on the ring with probability at most `2^-COMPLETION_BITS`.
 pub(super) const COMPLETION_BITS: u32 = 20;
@@ -115,17 +115,21 @@ impl Plan {
     ) -> Result<Self, InputError> {
         crate::plan::check(rule, parties, layout, options)?;
         if !rule.has_server() {
-            return Err(InputError::setting("rule", rule, "a masked sum gives only the sum or the mean"));
+            return Err(InputError::setting(
+                Setting::Rule,
+                rule,
+                "a masked sum gives only the sum or the mean",
+            ));
         }
         if parties < 2 {
-            return Err(InputError::setting("parties", parties, "a sum needs at least 2 parties"));
+            return Err(InputError::setting(Setting::Parties, parties, "a sum needs at least 2 parties"));
         }
         let (threat, colluders) =
             (options.threat.unwrap_or_default(), options.faulty.unwrap_or((parties - 1) / 3));
         if colluders > parties - 2 {
             let expected =
                 format!("two clients must be honest, so at most {} of {parties} may collude", parties - 2);
-            return Err(InputError::setting("faulty", colluders, expected));
+            return Err(InputError::setting(Setting::Faulty, colluders, expected));
         }
         let overlapping = quorum_of_all(threat, parties, colluders);
         let most_dropouts = parties - overlapping.max(colluders + 2);
@@ -133,7 +137,7 @@ impl Plan {
         if dropouts > most_dropouts {
             let expected =
                 format!("at most {most_dropouts} of {parties} clients may drop out if {colluders} collude");
-            return Err(InputError::setting("dropouts", dropouts, expected));
+            return Err(InputError::setting(Setting::Dropouts, dropouts, expected));
         }
         let (encoding, cohort) = (Encoding::new(parties, options)?, parties - dropouts);
         let vector = Vector::new(layout, &encoding, None);

@@ -1,6 +1,6 @@
 //! Aggregations among some of the members.
 
-use hushsum::{InputError, Layout, Options, Plan, Roster, sum};
+use hushsum::{InputError, Layout, Options, Plan, Roster, Setting, sum};
 
 use super::Federation;
 
@@ -50,5 +50,5 @@ fn at_least(size: usize, least: usize, (option, value): (&str, usize)) -> Result
 }
 
 fn refusal(size: usize, expected: String) -> InputError {
-    InputError::setting("cohort", format!("of {size}"), expected)
+    InputError::setting(Setting::Cohort, format!("of {size}"), expected)
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use hushsum::beacon::Chain;
-use hushsum::{DType, InputError, Layout, Options, Plan, Rng, Rule, Seed};
+use hushsum::{DType, InputError, Layout, Options, Plan, Rng, Rule, Seed, Setting};
 
 use super::file::{Entries, from_toml};
 use super::{BANDWIDTH, Federation, FederationError, JOIN_ROUNDS, ROUND, Site, VERSION};
@@ -66,9 +66,12 @@ impl Draft {
     /// and `server.key`. Nothing is written if any of them exists.
     pub fn create(&self, folder: &Path, parties: usize) -> Result<Federation, Error> {
         if parties > MOST_MEMBERS {
-            return Err(
-                InputError::setting("parties", parties, format!("the limit is {MOST_MEMBERS}")).into()
-            );
+            return Err(InputError::setting(
+                Setting::Parties,
+                parties,
+                format!("the limit is {MOST_MEMBERS}"),
+            )
+            .into());
         }
         Plan::new(self.rule, parties, &Layout::flat(DType::Float32, 1), &self.options)?;
         let names = (0..parties).map(|party| format!("party-{party}")).chain(["server".into()]);
@@ -113,7 +116,7 @@ impl Draft {
 
     fn write(&self, folder: &Path, text: &str, keys: &[(String, Key)]) -> Result<Federation, Error> {
         if self.relay && self.rule.has_server() {
-            return Err(InputError::NotForRule { option: "relay", rule: self.rule }.into());
+            return Err(InputError::NotForRule { setting: Setting::Relay, rule: self.rule }.into());
         }
         let (federation, file) = (Federation::parse(text)?, folder.join(Self::FILE));
         let key_files: Vec<_> = keys.iter().map(|(name, _)| folder.join(format!("{name}.key"))).collect();

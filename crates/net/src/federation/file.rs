@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use hushsum::beacon::{BeaconError, Chain};
-use hushsum::{InputError, Options, PublicKey, Rule};
+use hushsum::{InputError, Options, PublicKey, Rule, Spelling};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use unicode_normalization::UnicodeNormalization;
@@ -26,7 +26,7 @@ pub enum FederationError {
     Syntax { line: usize, message: String },
     #[error("it has the format version {0}, and this release reads only version {VERSION}")]
     Version(i64),
-    #[error("{0}")]
+    #[error("{}", Spelling::FileKey.spell(.0))]
     Options(#[from] InputError),
     #[error("party {0} has no name")]
     NoName(usize),

@@ -11,8 +11,8 @@ use std::time::Duration;
 use hushsum::beacon::Round;
 use hushsum::crypto::{Digest, hash};
 use hushsum::{
-    DType, InputError, Layout, OnExit, Options, Plan, PublicKey, Roster, Rule, Seed, Session, Timeouts,
-    Update,
+    DType, InputError, Layout, OnExit, Options, Plan, PublicKey, Roster, Rule, Seed, Session, Setting,
+    Timeouts, Update,
 };
 use serde::{Deserialize, Serialize};
 
@@ -275,7 +275,7 @@ pub(crate) fn check_id(id: &str) -> Result<(), InputError> {
     (1..=MAX_ID_LEN)
         .contains(&id.len())
         .then_some(())
-        .ok_or_else(|| InputError::setting("id", shown(), expected()))
+        .ok_or_else(|| InputError::setting(Setting::Id, shown(), expected()))
 }
 
 /// A part of a federation file that has a hash of its own.

@@ -165,5 +165,5 @@ fn bad_entries_and_options_are_named_before_a_file_is_written() {
     let nameless = assemble(&entries.replace("name = \"site 1\"", ""), Options::default());
     assert!(nameless.ends_with("sites.pub: party 1 has no name"), "{nameless}");
     let absurd = assemble(&entries, Options { faulty: Some(usize::MAX), ..Options::default() });
-    assert!(absurd.contains("--faulty"), "{absurd}");
+    assert!(absurd.contains("faulty"), "{absurd}");
 }

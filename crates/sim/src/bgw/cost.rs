@@ -2,7 +2,7 @@
 
 use hushsum::chance::Hypergeometric;
 use hushsum::committee::{Alternatives, MAX_MEMBERS, Plan, TreeShape};
-use hushsum::{Cost, InputError, Traffic};
+use hushsum::{Cost, InputError, Setting, Traffic};
 use hushsum_math::F;
 
 /// The most work that a simulation may take, in bytes sent: some minutes on two cores.
@@ -175,5 +175,5 @@ pub fn check_size(plan: &Plan) -> Result<(), InputError> {
         load.total(tree),
         fitting.as_deref().unwrap_or("about 13 parties with 10000 values"),
     );
-    Err(InputError::setting("engine", "bgw", expected))
+    Err(InputError::setting(Setting::Engine, "bgw", expected))
 }

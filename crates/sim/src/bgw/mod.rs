@@ -14,7 +14,7 @@ mod steps;
 mod vss;
 
 use hushsum::committee::{Aggregated, Alternatives, Engine, Failure, Input, Job, Plan, Search, Sizing};
-use hushsum::{AggregationError, Cost, Error, InputError, Layout, Options, Rule, Update};
+use hushsum::{AggregationError, Cost, Error, InputError, Layout, Options, Rule, Setting, Update};
 use rand::prelude::*;
 
 use cheat::Way;
@@ -30,7 +30,7 @@ use crate::{Finished, Stage};
 pub fn plan(rule: Rule, parties: usize, layout: &Layout, options: &Options) -> Result<Plan, InputError> {
     if !matches!(rule, Rule::Median | Rule::Quantile | Rule::Sign) {
         let expected = format!("it runs median, quantile and sign; leave it out for {rule}");
-        return Err(InputError::setting("engine", "bgw", expected));
+        return Err(InputError::setting(Setting::Engine, "bgw", expected));
     }
     let sizing = Sizing { members_per_fault: 4, most_slots: 1, ..Sizing::new(parties, options) };
     Plan::sized(rule, layout, options, sizing, &Bgw)

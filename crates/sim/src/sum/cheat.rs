@@ -61,11 +61,7 @@ impl Casting {
             let by_server = matches!(cheat, FalseDropout | LyingServer);
             let curious = plan.threat() == Threat::Curious;
             if by_server && curious {
-                return Err(InputError::setting(
-                    "cheat",
-                    cheat,
-                    "a curious server does not lie; use --threat malicious",
-                ));
+                return Err(InputError::CuriousCheat { cheat: cheat.to_string() });
             }
             let mut cheaters = scenario.cheaters.clone();
             if cheaters.is_empty() {

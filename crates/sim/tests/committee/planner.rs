@@ -103,7 +103,7 @@ fn a_seed_that_can_be_ground_gets_larger_committees() {
 fn an_impossible_request_says_what_would_fit() {
     assert_eq!(
         plan(10, 1, &ten_steps(4)).unwrap_err(),
-        "--faulty 4 does not fit: 10 parties tolerate at most 3; 4 would need 13 parties"
+        "faulty 4 does not fit: 10 parties tolerate at most 3; 4 would need 13 parties"
     );
     assert!(plan(3, 1, &Options::default()).unwrap_err().contains("at least 4 parties"));
     for (parties, committees) in [(1_000_000, None), (1000, Some(5))] {

@@ -250,7 +250,7 @@ fn a_vector_enters_one_aggregation_only() {
     let mut second = Desk::with(first.updates.clone(), &options(Threat::Malicious), "again", 2);
     let (site, update) = (first.sites[0].clone(), first.updates[0].clone());
     second.clients[0] = Client::new(second.job.clone(), site, update, 1, Rng::insecure_from_seed(3)).unwrap();
-    assert_says(second.until(Round::Upload).ask(0), "--allow-repeat");
+    assert_says(second.until(Round::Upload).ask(0), "allow_repeat");
 }
 
 #[test]

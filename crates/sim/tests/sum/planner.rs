@@ -71,7 +71,7 @@ fn bad_settings_say_what_would_fit() {
     assert_says(plan(1, 1, &usual()), "at least 2");
     assert_says(plan(10, 1, &Options { dropouts: Some(4), ..usual() }), "at most 3 of 10");
     assert_says(plan(10, 1, &Options { faulty: Some(9), ..usual() }), "at most 8 of 10");
-    assert_says(plan(10, 1, &Options { bits: Some(16), ..usual() }), "needs --range");
+    assert_says(plan(10, 1, &Options { bits: Some(16), ..usual() }), "needs range");
     assert_says(plan(10, 1, &Options { max_weight: Some(0), ..usual() }), "from 1 to");
     assert_says(plan(8, 1, &Options { max_weight: Some(1 << 30), ..compact(40, 1.) }), "room for 31");
     assert_says(

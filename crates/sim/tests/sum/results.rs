@@ -69,17 +69,17 @@ fn a_base_sets_the_precision_and_an_ordinary_one_keeps_one_word() {
 #[test]
 fn what_does_not_fit_names_its_cause() {
     assert_says(mean(&[1f32, 1e30, 3.], &[]), "party 1: tensor \"arr_0\" has the value 1.0");
-    assert_says(mean(&[1f32, 1e30, 3.], &[]), "--range");
+    assert_says(mean(&[1f32, 1e30, 3.], &[]), "with range");
     assert_says(mean(&[1., 2., f32::NAN], &[]), "party 2: tensor \"arr_0\" holds NaN");
     assert_says(mean(&[1f32; 3], &[0; 3]), "all 0");
     assert_says(mean(&[1f32; 3], &[1, u64::MAX, 1]), "scale all weights down");
-    assert_says(mean(&[1f32; 3], &[1, 1 << 50, 1]), "--max-weight");
+    assert_says(mean(&[1f32; 3], &[1, 1 << 50, 1]), "max_weight");
     assert_says(mean(&[0, u64::MAX, 0], &[]), "18446744073709551615");
-    assert_says(mean(&[0, i64::MIN, 0], &[]), "--base");
+    assert_says(mean(&[0, i64::MIN, 0], &[]), "pass a base");
     assert_says(one(Rule::Sum, &[100i8; 3], &[], &Options::default()), "does not fit its dtype");
     assert_says(
         one(Rule::Sum, &[1f32; 3], &[], &Options { clip: true, ..Options::default() }),
-        "needs --range",
+        "needs range",
     );
     assert_says(one(Rule::Sum, &[1f32; 3], &[], &compact(8, 0.5)), "outside the range");
 }
