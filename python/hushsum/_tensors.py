@@ -42,7 +42,10 @@ class Form:
     """All about an update but its values."""
 
     def __init__(self, update: object) -> None:
+        import numpy as np
+
         tree = Tree(update)
+        self.is_numpy = all(isinstance(value, np.ndarray) for value in tree.leaves.values())
         tensors = list(_tensors(tree))
         self.specs = [spec for spec, _ in tensors]
         self.has_dict_of_counts = tree.has_dict_of_counts

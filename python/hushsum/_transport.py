@@ -43,9 +43,11 @@ class Aggregation:
         if not isinstance(federation, _native.Federation):
             federation = _native.Federation(federation)
         self._form = Form(base if like is None else like)
-        self._job = job = _native.Job(
-            federation, id, self._form.specs, flatten_base(base), context, cohort, deliver
-        )
+        specs = self._form.specs
+        if self._form.is_numpy:
+            # One array of zeros may stand in for several tensors, without saying that they are tied.
+            specs = [(name, dtype, shape, None) for name, dtype, shape, _ in specs]
+        self._job = job = _native.Job(federation, id, specs, flatten_base(base), context, cohort, deliver)
         self.parties = job.parties
         """The number of clients."""
         self.server = job.parties if job.has_server else None

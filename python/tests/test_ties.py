@@ -66,14 +66,24 @@ def test_parties_that_do_not_tie_keep_their_two_values():
     assert [array.tolist() for array in value] == [[1, 1], [2, 2]]
 
 
-def test_clients_tie_as_the_aggregation_does(federation):
+def test_clients_may_bring_copies_of_tied_tensors(federation):
     file = federation("mean", 3, "--bits", 8, "--range", 1)
     keys = [file.with_name(f"party-{party}.key") for party in range(3)]
-    aggregation = Aggregation(file, id="one", like=tied(9))
-    with pytest.raises(InputError, match="is tied to"):
-        Client(aggregation, copied(tied(0)), key=keys[0])
-    clients = {party: Client(aggregation, tied(party), key=keys[party]) for party in range(3)}
+    aggregation, updates = Aggregation(file, id="one", like=tied(9)), [copied(tied(0)), tied(1), tied(2)]
+    clients = {party: Client(aggregation, updates[party], key=keys[party]) for party in range(3)}
     assert is_tied(run(clients | {3: Server(aggregation)})[3].result().value)
+
+
+def test_one_placeholder_may_stand_for_several_tensors(federation):
+    file = federation("mean", 3)
+    aggregation = Aggregation(file, id="one", like=[np.zeros(1)] * 2)
+    clients = {
+        party: Client(
+            aggregation, [np.ones(1), np.full(1, party * 2.0)], key=file.with_name(f"party-{party}.key")
+        )
+        for party in range(3)
+    }
+    assert run(clients | {3: Server(aggregation)})[3].result().value == [1, 2]
 
 
 def test_parties_tie_on_a_base_that_was_cloned(federation):

@@ -40,6 +40,10 @@ impl TensorSpec {
         if self.tied_to.is_some() { 0 } else { self.values() }
     }
 
+    fn untied(&self) -> InputError {
+        InputError::Tie { tensor: self.name.clone(), to: self.owner().into() }
+    }
+
     /// The name under which its values are sent.
     fn owner(&self) -> &str {
         self.tied_to.as_deref().unwrap_or(&self.name)
@@ -123,10 +127,23 @@ impl Layout {
             let owner = |name| other.get(name).map(TensorSpec::owner);
             spec.tied_to.as_ref().is_some_and(|first| owner(first) != owner(&spec.name))
         };
-        match self.0.iter().find(is_untied) {
-            Some(spec) => Err(InputError::Tie { tensor: spec.name.clone(), to: spec.owner().into() }),
-            None => Ok(()),
-        }
+        self.0.iter().find(is_untied).map_or(Ok(()), |spec| Err(spec.untied()))
+    }
+
+    /// Names the first tensor in which the update differs from this layout. Equal copies will do for tied tensors.
+    pub(crate) fn check_update(&self, update: &Update) -> Result<(), InputError> {
+        self.check_tensors(&update.layout())?;
+        let differs = |spec: &&TensorSpec| {
+            let [own, first] =
+                [&spec.name, spec.owner()].map(|name| &update.get(name).expect("checked").bytes()[..]);
+            !std::ptr::eq(own, first)
+                && aws_lc_rs::constant_time::verify_slices_are_equal(own, first).is_err()
+        };
+        self.0
+            .iter()
+            .filter(|spec| spec.tied_to.is_some())
+            .find(differs)
+            .map_or(Ok(()), |spec| Err(spec.untied()))
     }
 
     /// As [`check`](Self::check), whatever the ties. A base model needs none, since it is often a copy.
@@ -244,6 +261,15 @@ mod tests {
         assert_eq!(Layout::common([&tied, &untied, &tied].into_iter().cloned()).as_ref(), Ok(&untied));
         assert_eq!(untied.check(&tied), Ok(()));
         assert_eq!(tied.check(&untied), Err(InputError::Tie { tensor: "b".into(), to: "a".into() }));
+    }
+
+    #[test]
+    fn an_update_may_hold_equal_copies_of_tied_tensors() {
+        let copies =
+            |last: f32| Update::new([("a", vec![0f32; 4].into()), ("b", vec![0.0, 0.0, 0.0, last].into())]);
+        let tied = layout(&[("a", 0), ("b", 0)]);
+        assert_eq!(tied.check_update(&copies(0.0).unwrap()), Ok(()));
+        assert_eq!(tied.check_update(&copies(1.0).unwrap()), Err(tied.tensors()[1].untied()));
     }
 
     #[test]

@@ -80,6 +80,6 @@ impl Party {
 }
 
 fn input(job: &Job, update: Update) -> Result<Input, InputError> {
-    job.session().layout.check(&update.layout())?;
+    job.session().layout.check_update(&update)?;
     Ok(Input::new(job.plan(), update))
 }

@@ -222,7 +222,7 @@ impl Source<'_> {
     /// Refuses an input that cannot be encoded, and otherwise gives the digests that a ledger knows it by.
     pub fn check(&self, session: &Session) -> Result<Digests, InputError> {
         let Plan { vector, encoding, .. } = self.plan;
-        vector.layout.check(&self.update.layout())?;
+        vector.layout.check_update(self.update)?;
         encoding.check_weight(self.weight)?;
         Digests::new(self.update, session, |Frame { index, .. }, start, differences| {
             encoding.check(

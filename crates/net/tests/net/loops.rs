@@ -59,7 +59,7 @@ fn another_thread_can_interrupt_and_a_wait_uses_up_nothing() {
     assert!(error.is_failure() && error.to_string().contains("interrupted"));
     scope(|scope| {
         for party in &mut parties {
-            let contribution = Contribution::new("id", update(party.number()));
+            let contribution = Contribution::new("id", update([0, 2, 2, 3][party.number()]));
             scope
                 .spawn(|| assert_eq!(party.aggregate(contribution, &mut |_| true).unwrap().value, update(2)));
         }

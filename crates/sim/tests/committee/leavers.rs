@@ -30,23 +30,36 @@ fn explained<G: Ord>(secrets: &[f64], groups: impl Iterator<Item = G>) -> f64 {
     1.0 - grouped.values().map(|values| spread(values)).sum::<f64>() / spread(secrets)
 }
 
-/// An observer uses the size of the result, and the bits that were found after the exit: if one vote goes
-/// missing, they run to an end of the interval on the leaver's side. That explains 0.6.
-#[test]
-fn the_result_explains_little_of_a_leavers_update() {
-    let stage = Stage::packed(Rule::Median, normal(5, 20_000, 1), &Options::default(), 1);
-    let secrets = floats(&stage.updates[0]);
-    for step in [1, 5, 9, 10, 11, 12, 16, 24, 32] {
+/// The most that the result explains of the leaver's variance, over these steps for it to leave in.
+///
+/// An observer uses the size of the result, and the bits that were found after the exit: if one vote goes missing,
+/// they run to an end of the interval on the leaver's side. Without the last vote, that explains 0.6.
+fn most_explained(deviation: f32, steps: &[u32]) -> f64 {
+    let scaled =
+        |update: Update| Vec::from_iter(floats(&update).into_iter().map(|x| x as f32 * deviation)).into();
+    let updates = normal(5, 20_000, 1).into_iter().map(scaled).collect();
+    let stage = Stage::packed(Rule::Median, updates, &Options::default(), 1);
+    let share = |&step: &u32| {
         let result: Vec<f32> = without_the_first_from(&stage, step).tensors()[0].to_vec().unwrap();
         let group = |value: &f32| {
             let later = u32::MAX.checked_shr(step).unwrap_or(0);
             let bits = value.to_bits() & later;
-            ((value * 4.0).round() as i32, value.is_sign_negative(), bits == 0, bits == later)
+            ((value / deviation * 4.0).round() as i32, value.is_sign_negative(), bits == 0, bits == later)
         };
-        let share = explained(&secrets, result.iter().map(group));
-        println!("an exit before step {step}: the result explains {share:.3} of the leaver's variance");
-        assert!(share <= 0.25, "an exit before step {step} explains {share}");
-    }
+        let share = explained(&floats(&stage.updates[0]), result.iter().map(group));
+        println!("deviation {deviation}, an exit before step {step}: the result explains {share:.3}");
+        share
+    };
+    steps.iter().map(share).fold(0.0, f64::max)
+}
+
+/// It explains 0.14 of a party that stays.
+#[test]
+fn the_result_explains_little_of_a_leavers_update() {
+    assert!(most_explained(1.0, &[1, 5, 8, 9, 10, 12, 16, 24, 32]) <= 0.16);
+    assert!(most_explained(0.03, &[6, 9, 10, 12, 16]) <= 0.25);
+    // The worst case: the search is at the exponent, and an end of its interval lies amid the results.
+    assert!(most_explained(0.03, &[7, 8]) <= 0.27);
 }
 
 /// Unsigned integers are their own keys. Those of 8 bits end before those of 16, so the last vote must outlast

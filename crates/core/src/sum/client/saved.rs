@@ -44,7 +44,7 @@ impl Client {
         let mut client = Self { job, site, update: None, dither: None, state, failure: None };
         if client.needs_update() {
             let same = |update: &Update| {
-                client.job.session.layout.check(&update.layout()).is_ok()
+                client.job.session.layout.check_update(update).is_ok()
                     && update.digest().ct_eq(client.state.digests.of_bytes()).into()
             };
             client.update = Some(update.filter(same).ok_or(InputError::OtherUpdate)?);
