@@ -16,8 +16,8 @@ pub fn failure(error: impl Display, parties: Vec<usize>) -> PyErr {
     AggregationError::new_err((with_keywords(&error.to_string()), parties))
 }
 
-pub fn core(error: hushsum::Error) -> PyErr {
-    match error {
+pub fn core(error: impl Into<hushsum::Error>) -> PyErr {
+    match error.into() {
         hushsum::Error::Input(error) => InputError::new_err((error.to_string(), error.code())),
         hushsum::Error::Aggregation(error) => failure(&error, error.named().to_vec()),
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hushsum::crypto::{Secret, Signature};
-use hushsum::{Identity, MemoryLedger, PublicKey, sum, wire};
+use hushsum::{Identity, MemoryLedger, PublicKey, wire};
 use hushsum_cli::embed;
 use hushsum_net::Draft;
 use pyo3::prelude::*;
@@ -63,5 +63,5 @@ pub fn parse_federation(text: &str) -> PyResult<Federation> {
 #[pyfunction]
 pub fn simulated_site(secret: [u8; 32]) -> Site {
     let identity = Identity::from_secret(&Secret::new(secret)).into();
-    Site(sum::Site { identity, ledger: Arc::new(MemoryLedger::default()) })
+    Site(hushsum::Site { identity, ledger: Arc::new(MemoryLedger::default()) })
 }

@@ -1,6 +1,5 @@
 //! `hushsum._native`: the Rust side of the Python package. `hushsum/_native.pyi` has its signatures.
 
-mod counters;
 mod error;
 mod flower;
 mod job;

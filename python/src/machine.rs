@@ -1,18 +1,16 @@
 //! The protocols' state machines: bytes in, bytes out.
 
-use std::sync::Arc;
-
-use hushsum::{Envelope, InputError, Machine, Rng, Setting, Time, Update, committee, sum};
+use hushsum::{Envelope, Machine, Outcome, Party, Rng, Time};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
+use serde_json::{Value, json};
 
-use crate::counters::Counters;
-use crate::job::{Job, Protocol};
+use crate::error;
+use crate::job::Job;
 use crate::site::Site;
 use crate::tensors::{self, Raw};
 use crate::threads::{Owner, briefly};
-use crate::{error, json};
 
 /// Leaves room to add any timeout.
 const LATEST: f64 = 1e12;
@@ -20,7 +18,7 @@ const LATEST: f64 = 1e12;
 type Inbox = Vec<(usize, PyBackedBytes)>;
 
 /// The messages to send, the deadline, and the result and report if the machine has ended.
-type Stepped<'py, End = Ending<'py>> = (Vec<(usize, Bound<'py, PyBytes>)>, Option<f64>, Option<End>);
+type Stepped<'py> = (Vec<(usize, Bound<'py, PyBytes>)>, Option<f64>, Option<Ending<'py>>);
 
 #[derive(IntoPyObject)]
 enum Ending<'py> {
@@ -28,64 +26,76 @@ enum Ending<'py> {
     Failed(Py<pyo3::exceptions::PyBaseException>),
 }
 
-/// The result, if the party has one, and its report.
-type Described = PyResult<(Option<Update>, serde_json::Value)>;
-
-fn step<'py, M: Machine>(
+fn step<'py>(
     py: Python<'py>,
-    machine: &mut M,
-    (now, inbox): (f64, Inbox),
-    describe: impl FnOnce(M::Output) -> Described,
+    job: &hushsum::Job,
+    machine: &mut impl Machine<Output = Outcome>,
+    now: f64,
+    inbox: Inbox,
 ) -> PyResult<Stepped<'py>> {
-    let (outbox, deadline, outcome) = advance(py, machine, (now, inbox))?;
-    Ok((
-        outbox,
-        deadline,
-        outcome.map(|outcome| ending(py, outcome.map_err(error::core).and_then(describe))).transpose()?,
-    ))
-}
-
-fn ending(py: Python, described: Described) -> PyResult<Ending> {
-    Ok(match described {
-        Ok((value, report)) => {
-            Ending::Done(value.map(|value| tensors::values(py, &value)).transpose()?, json(&report))
-        }
-        Err(failure) => Ending::Failed(failure.into_value(py)),
-    })
-}
-
-fn advance<'py, M: Machine>(
-    py: Python<'py>,
-    machine: &mut M,
-    (now, inbox): (f64, Inbox),
-) -> PyResult<Stepped<'py, Result<M::Output, hushsum::Error>>> {
     if !(0.0..=LATEST).contains(&now) {
         return Err(error::input(format!("now {now} does not fit: give seconds, from 0 to 1e12")));
     }
-    let (outbox, outcome) = briefly(py, || {
+    let (messages, outcome) = briefly(py, || {
         let inbox = inbox.iter().map(|(peer, bytes)| Envelope { peer: *peer, bytes: bytes.to_vec() });
         machine.receive(Time::from_secs_f64(now), inbox.collect());
-        let batches = std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty());
-        Ok((batches.flatten().collect::<Vec<_>>(), machine.outcome()))
+        Ok((drain(machine), machine.outcome()))
     })?;
+    let outbox = messages.into_iter().flat_map(|(peers, bytes)| {
+        let bytes = PyBytes::new(py, &bytes);
+        peers.into_iter().map(move |peer| (peer, bytes.clone()))
+    });
     // A millisecond late, so that a float's rounding never wakes the machine just too early.
     let deadline = machine.deadline().map(|time| time.as_secs_f64() + 1e-3);
-    let outbox = outbox.into_iter().map(|Envelope { peer, bytes }| (peer, PyBytes::new(py, &bytes)));
-    Ok((outbox.collect(), deadline, outcome))
+    let ending = match outcome {
+        None => None,
+        Some(Err(failure)) => Some(Ending::Failed(error::core(failure).into_value(py))),
+        Some(Ok(outcome)) => {
+            let values = outcome.value.as_ref().map(|value| tensors::values(py, value)).transpose()?;
+            Some(Ending::Done(values, report(job, &outcome).to_string()))
+        }
+    };
+    Ok((outbox.collect(), deadline, ending))
 }
 
-#[allow(clippy::large_enum_variant, reason = "it lives on Python's heap")]
-enum Running {
-    Sum(sum::Client),
-    Recipient(sum::Recipient),
-    Committee(committee::Party),
+/// All messages to send, each with its recipients. Every client gets the same result, which is kept only once.
+fn drain(machine: &mut impl Machine) -> Vec<(Vec<usize>, Vec<u8>)> {
+    let mut messages: Vec<(Vec<usize>, Vec<u8>)> = Vec::new();
+    let batches = std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty());
+    for Envelope { peer, bytes } in batches.flatten() {
+        match messages.last_mut() {
+            Some((peers, last)) if *last == bytes => peers.push(peer),
+            _ => messages.push((vec![peer], bytes)),
+        }
+    }
+    messages
+}
+
+fn report(job: &hushsum::Job, outcome: &Outcome) -> Value {
+    let Outcome { value, counted, excluded, rounds, certificate, weight, absent, .. } = outcome;
+    let Some(clients) = job.server() else {
+        return json!({"counted": counted, "excluded": excluded, "rounds": rounds});
+    };
+    let mut report = json!({});
+    if value.is_some() {
+        report["included"] = (0..clients).filter(|party| excluded.binary_search(party).is_err()).collect();
+    }
+    // Only the server knows the rest.
+    if let Some(weight) = *weight {
+        report["weight"] = weight.into();
+        report["absent"] =
+            absent.iter().map(|(party, why)| json!({"party": party, "detail": why.to_string()})).collect();
+        if job.delivers() {
+            report["signed"] = certificate.is_some().into();
+        }
+    }
+    report
 }
 
 #[pyclass]
 pub struct Client {
     /// `None` once it is suspended.
-    running: Option<Running>,
-    counters: Option<Arc<Counters>>,
+    party: Option<Party>,
     owner: Owner,
 }
 
@@ -94,6 +104,13 @@ fn suspended() -> PyErr {
 }
 
 impl Client {
+    fn start(
+        py: Python,
+        party: impl FnOnce() -> Result<Party, hushsum::InputError> + Send,
+    ) -> PyResult<Self> {
+        Ok(Self { party: Some(briefly(py, || party().map_err(error::core))?), owner: Owner::this_process() })
+    }
+
     /// A fork is a second copy of the state, and would reuse its nonces.
     fn check_process(&self) -> PyResult<()> {
         let forked =
@@ -106,170 +123,53 @@ impl Client {
 impl Client {
     #[new]
     fn new(py: Python, job: &Job, site: &Site, update: Raw, weight: Option<u64>) -> PyResult<Self> {
-        let (update, site, rng) = (tensors::update(py, update)?, site.0.clone(), Rng::system());
-        let start = |update| match &job.protocol {
-            Protocol::Sum(sum) => {
-                let client = sum::Client::new(sum.clone(), site, update, weight.unwrap_or(1), rng)?;
-                Ok(if job.delivers {
-                    Running::Recipient(sum::Recipient::new(client))
-                } else {
-                    Running::Sum(client)
-                })
-            }
-            Protocol::Committee(job) if weight.is_some() => {
-                Err(InputError::NotForRule { setting: Setting::Weight, rule: job.plan().rule() })
-            }
-            Protocol::Committee(job) => {
-                committee::Party::new(job.clone(), site.identity, update, &*site.ledger, rng)
-                    .map(Running::Committee)
-            }
-        };
-        let running = briefly(py, || job.input(update).and_then(start).map_err(error::input))?;
-        Ok(Self { running: Some(running), counters: job.counters.clone(), owner: Owner::this_process() })
+        let update = tensors::update(py, update)?;
+        Self::start(py, || Party::new(job.0.clone(), site.0.clone(), update, weight, Rng::system()))
     }
 
     #[staticmethod]
     fn resume(py: Python, job: &Job, site: &Site, update: Option<Raw>, state: &[u8]) -> PyResult<Self> {
-        let (update, sum::Site { identity, ledger }) = (tensors::optional(py, update)?, &site.0);
-        let resume = || {
-            let update = update.map(|update| job.input(update)).transpose()?;
-            let running = match &job.protocol {
-                Protocol::Sum(sum) if job.delivers => {
-                    Running::Recipient(sum::Recipient::restore(sum.clone(), site.0.clone(), update, state)?)
-                }
-                Protocol::Sum(job) => {
-                    Running::Sum(sum::Client::restore(job.clone(), site.0.clone(), update, state)?)
-                }
-                Protocol::Committee(job) => Running::Committee(committee::Party::restore(
-                    job.clone(),
-                    identity.clone(),
-                    update.ok_or(InputError::OtherUpdate)?,
-                    &**ledger,
-                    state,
-                )?),
-            };
-            Ok(Self { running: Some(running), counters: job.counters.clone(), owner: Owner::this_process() })
-        };
-        briefly(py, || resume().map_err(|fault: InputError| error::input(fault)))
+        let update = tensors::optional(py, update)?;
+        Self::start(py, || Party::restore(job.0.clone(), site.0.clone(), update, state))
     }
 
     #[getter]
     fn needs_update(&self) -> bool {
-        match &self.running {
-            Some(Running::Sum(client)) => client.needs_update(),
-            Some(Running::Recipient(recipient)) => recipient.needs_update(),
-            _ => true,
-        }
+        self.party.as_ref().is_none_or(Party::needs_update)
     }
 
     fn suspend<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         self.check_process()?;
-        let running = self.running.take().ok_or_else(suspended)?;
-        let saved = briefly(py, || match running {
-            Running::Sum(client) => Ok(client.save()),
-            Running::Recipient(recipient) => Ok(recipient.save()),
-            Running::Committee(party) => Ok(party.save()),
-        })?;
-        Ok(PyBytes::new(py, &saved))
+        let party = self.party.take().ok_or_else(suspended)?;
+        Ok(PyBytes::new(py, &briefly(py, || Ok(party.save()))?))
     }
 
     fn step<'py>(&mut self, py: Python<'py>, now: f64, inbox: Inbox) -> PyResult<Stepped<'py>> {
         self.check_process()?;
-        match self.running.as_mut().ok_or_else(suspended)? {
-            Running::Sum(client) => step(py, client, (now, inbox), |()| Ok((None, serde_json::json!({})))),
-            Running::Recipient(recipient) => step(py, recipient, (now, inbox), |result| {
-                Ok((Some(result.value), serde_json::json!({"included": result.included})))
-            }),
-            Running::Committee(party) => step(py, party, (now, inbox), |result| {
-                let committee::Aggregated { value, counted, excluded, rounds } = result;
-                let value = match &self.counters {
-                    Some(counters) => counters.decode(&value),
-                    None => value,
-                };
-                let report = serde_json::json!({"counted": counted, "excluded": excluded, "rounds": rounds});
-                Ok((Some(value), report))
-            }),
-        }
+        let party = self.party.as_mut().ok_or_else(suspended)?;
+        step(py, &party.job().clone(), party, now, inbox)
     }
 }
 
 #[pyclass]
 pub struct Server {
-    job: Arc<sum::Job>,
-    delivers: bool,
-    server: sum::Server,
-    /// The sum, while the witnesses sign it.
-    signing: Option<(sum::Aggregate, sum::Certifier)>,
+    job: hushsum::Job,
+    server: hushsum::Server,
 }
 
 #[pymethods]
 impl Server {
     #[new]
     fn new(job: &Job) -> PyResult<Self> {
-        match &job.protocol {
-            Protocol::Sum(sum) => Ok(Self {
-                job: sum.clone(),
-                delivers: job.delivers,
-                server: sum::Server::new(sum.clone()),
-                signing: None,
-            }),
-            Protocol::Committee(job) => Err(error::input(format!(
-                "the rule {} has no server: deliver each client's messages to the others",
-                job.plan().rule()
-            ))),
-        }
+        Ok(Self { job: job.0.clone(), server: hushsum::Server::new(&job.0).map_err(error::core)? })
     }
 
     #[getter]
     fn round(&self) -> Option<String> {
-        self.server
-            .round()
-            .or(self.signing.as_ref().map(|_| sum::Round::Result))
-            .map(|round| round.to_string())
+        self.server.round().map(|round| round.to_string())
     }
 
     fn step<'py>(&mut self, py: Python<'py>, now: f64, inbox: Inbox) -> PyResult<Stepped<'py>> {
-        let Some((aggregate, certifier)) = &mut self.signing else { return self.step_sum(py, now, inbox) };
-        let (mut outbox, deadline, signed) = advance(py, certifier, (now, inbox))?;
-        let Some(signed) = signed else { return Ok((outbox, deadline, None)) };
-        for bytes in signed.iter().flat_map(|certificate| certificate.messages(&self.job, &aggregate.value)) {
-            let shared = PyBytes::new(py, &bytes);
-            outbox.extend(aggregate.included.iter().map(|&party| (party, shared.clone())));
-        }
-        // Without a quorum the clients get nothing, but the server keeps its sum.
-        let (value, mut report) = describe(aggregate);
-        report["signed"] = signed.is_ok().into();
-        self.signing = None;
-        Ok((outbox, deadline, Some(ending(py, Ok((value, report)))?)))
+        step(py, &self.job, &mut self.server, now, inbox)
     }
-}
-
-impl Server {
-    fn step_sum<'py>(&mut self, py: Python<'py>, now: f64, inbox: Inbox) -> PyResult<Stepped<'py>> {
-        if !self.delivers {
-            return step(py, &mut self.server, (now, inbox), |aggregate| Ok(describe(&aggregate)));
-        }
-        match advance(py, &mut self.server, (now, inbox))? {
-            (outbox, deadline, None) => Ok((outbox, deadline, None)),
-            (outbox, deadline, Some(Err(failure))) => {
-                Ok((outbox, deadline, Some(ending(py, Err(error::core(failure)))?)))
-            }
-            (mut outbox, _, Some(Ok(aggregate))) => {
-                let certifier = briefly(py, || Ok(sum::Certifier::new(self.job.clone(), &aggregate)))?;
-                self.signing = Some((aggregate, certifier));
-                let (more, deadline, ending) = self.step(py, now, Vec::new())?;
-                outbox.extend(more);
-                Ok((outbox, deadline, ending))
-            }
-        }
-    }
-}
-
-fn describe(
-    sum::Aggregate { value, weight, included, absent }: &sum::Aggregate,
-) -> (Option<Update>, serde_json::Value) {
-    let absent =
-        absent.iter().map(|(party, why)| serde_json::json!({"party": party, "detail": why.to_string()}));
-    let absent: Vec<_> = absent.collect();
-    (Some(value.clone()), serde_json::json!({"included": included, "weight": weight, "absent": absent}))
 }

@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hushsum::sum;
 use hushsum_net::{FileLedger, Key};
 use pyo3::prelude::*;
 
 use crate::error;
 
 #[pyclass(frozen)]
-pub struct Site(pub sum::Site);
+pub struct Site(pub hushsum::Site);
 
 #[pymethods]
 impl Site {
@@ -19,7 +18,7 @@ impl Site {
     fn new(key_file: PathBuf, allow_repeat: bool, ledger: Option<PathBuf>) -> PyResult<Self> {
         let key = Key::load(&key_file).map_err(error::net)?;
         let ledger = FileLedger::open(&key_file, &key, ledger.as_deref()).map_err(error::net)?;
-        Ok(Self(sum::Site {
+        Ok(Self(hushsum::Site {
             identity: key.identity(),
             ledger: Arc::new(ledger.allowing_repeats(allow_repeat)),
         }))

@@ -36,6 +36,8 @@ pub enum InputError {
         Setting::Threat
     )]
     CuriousCheat { cheat: String },
+    #[error("the rule {rule} has no server: deliver each client's messages to the others")]
+    NoServer { rule: Rule },
     #[error("party {party}: {error}")]
     Party { party: usize, error: Box<InputError> },
     #[error("the base model: {0}")]

@@ -34,6 +34,63 @@ impl Plan {
         }
     }
 
+    /// The rule.
+    pub fn rule(&self) -> Rule {
+        match self {
+            Self::Sum(plan) => plan.rule(),
+            Self::Committee(plan) => plan.rule(),
+        }
+    }
+
+    /// The number of parties.
+    pub fn parties(&self) -> usize {
+        match self {
+            Self::Sum(plan) => plan.parties(),
+            Self::Committee(plan) => plan.parties(),
+        }
+    }
+
+    /// How many parties may cheat or collude.
+    pub fn faulty(&self) -> usize {
+        match self {
+            Self::Sum(plan) => plan.colluders(),
+            Self::Committee(plan) => plan.faulty(),
+        }
+    }
+
+    /// How many parties may be absent, whichever they are. On committees they count as faulty.
+    pub fn dropouts(&self) -> usize {
+        match self {
+            Self::Sum(plan) => plan.dropouts(),
+            Self::Committee(plan) => plan.faulty(),
+        }
+    }
+
+    /// The fewest parties that a result can cover. A tree can finish without more parties than
+    /// [`dropouts`](Self::dropouts), if they are spread over its committees.
+    pub fn minimum_cohort(&self) -> usize {
+        match self {
+            Self::Sum(plan) => plan.minimum_cohort(),
+            Self::Committee(plan) => plan.parties() - plan.tree().levels[0] * plan.tree().tolerated,
+        }
+    }
+
+    /// No honest message is longer.
+    pub fn max_message_len(&self) -> usize {
+        match self {
+            Self::Sum(plan) => plan.max_message_len(),
+            Self::Committee(plan) => plan.max_message_len(),
+        }
+    }
+
+    /// The steps that the traffic is spread over: one for a sum, and the full passes of a search.
+    pub fn steps(&self) -> usize {
+        match self {
+            Self::Sum(_) => 1,
+            Self::Committee(plan) => plan.full_passes(),
+        }
+    }
+
     /// What a run without faults costs.
     pub fn cost(&self) -> Cost {
         match self {

@@ -12,7 +12,7 @@ use hushsum_net::Federation;
 
 pub use delivery::{DELIVERY, Delivery};
 pub use record::{Record, Sent, Step};
-pub use stage::{FROZEN, Job, Stage, stage};
+pub use stage::{FROZEN, Stage, stage};
 
 /// A path below the folder of the test vectors.
 pub fn vector(path: impl AsRef<Path>) -> PathBuf {

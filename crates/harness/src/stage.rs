@@ -3,21 +3,13 @@
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use hushsum::{
-    DType, Identity, InputError, Layout, MemoryLedger, Options, Plan, Rng, Roster, Rule, Session, Tensor,
-    Threat, Update, committee, sum,
+    DType, Identity, InputError, Job, Layout, MemoryLedger, Options, Party, Plan, Protocol, Rng, Roster,
+    Rule, Session, Tensor, Threat, Update, committee, sum,
 };
 use hushsum_sim::committee::Cheat;
 
 use crate::Record;
 use crate::faults::Fault;
-
-/// The job of either protocol.
-pub enum Job {
-    /// Through a server.
-    Sum(Arc<sum::Job>),
-    /// On committees.
-    Committee(Arc<committee::Job>),
-}
 
 /// One aggregation. Whatever goes wrong in it is the fault of party 0.
 pub struct Stage {
@@ -116,10 +108,7 @@ impl Stage {
         let plan = Plan::new(rule, parties, &layout, &options).unwrap();
         let base = (dtypes == MIXED).then(|| update(parties, dtypes));
         let session = Session { base, context: b"context".into(), ..Session::new(name, roster, layout) };
-        let job = match plan {
-            Plan::Sum(plan) => Job::Sum(sum::Job::new(plan, session).unwrap()),
-            Plan::Committee(plan) => Job::Committee(committee::Job::new(plan, session).unwrap()),
-        };
+        let job = Job::new(plan, session).unwrap().without_delivery();
         Self { name: name.into(), job, updates, rule, identities, fault, record: OnceLock::new() }
     }
 
@@ -130,7 +119,7 @@ impl Stage {
 
     /// Whether it is a sum.
     pub fn has_server(&self) -> bool {
-        matches!(self.job, Job::Sum(_))
+        self.job.server().is_some()
     }
 
     /// A party's key, with an empty ledger.
@@ -140,13 +129,13 @@ impl Stage {
 
     /// The job of a sum.
     pub fn sum(&self) -> Arc<sum::Job> {
-        let Job::Sum(job) = &self.job else { panic!("{} is no sum", self.name) };
+        let Protocol::Sum(job) = self.job.protocol() else { panic!("{} is no sum", self.name) };
         job.clone()
     }
 
     /// The job of a committee rule.
     pub fn committees(&self) -> Arc<committee::Job> {
-        let Job::Committee(job) = &self.job else { panic!("{} has no committees", self.name) };
+        let Protocol::Committee(job) = self.job.protocol() else { panic!("{} has no committees", self.name) };
         job.clone()
     }
 
@@ -172,9 +161,6 @@ impl Stage {
 
     /// Checks that a party of either protocol can be restored from this state.
     pub fn restore(&self, party: usize, saved: &[u8]) -> Result<(), InputError> {
-        match self.job {
-            Job::Sum(_) => self.restore_client(party, saved).map(drop),
-            Job::Committee(_) => self.restore_party(party, saved).map(drop),
-        }
+        Party::restore(self.job.clone(), self.site(party), Some(self.updates[party].clone()), saved).map(drop)
     }
 }

@@ -32,7 +32,7 @@ mod server;
 mod terms;
 
 pub use error::{Error, Failure, FileFault};
-pub use federation::{Draft, Federation, Shape, Site};
+pub use federation::{Aggregation, Draft, Federation, Shape, Site};
 pub use key::Key;
 pub use ledger::FileLedger;
 #[cfg(feature = "harness")]

@@ -4,14 +4,14 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use hushsum::{Identity, InputError, Machine, Plan, Rng, Session, Setting, Update, committee, sum};
+use hushsum::{Identity, InputError, Machine, Plan, Protocol, Rng, Session, Site, Update, committee, sum};
 
 use crate::driver::Driver;
 use crate::ending::{self, Turnout};
 use crate::ledger::Deferred;
 use crate::link::{Attendance, Limits, Network, Role};
 use crate::terms::Terms;
-use crate::{Error, Federation, FileLedger, Key, Outcome, Reason, Shape, Watch, lobby};
+use crate::{Aggregation, Error, Federation, FileLedger, Key, Outcome, Reason, Shape, Watch, lobby};
 
 /// What a party brings to one aggregation.
 #[derive(Clone)]
@@ -107,85 +107,78 @@ impl Party {
 
     fn take_part(&self, contribution: Contribution, watch: Watch) -> Result<Outcome, Error> {
         let Contribution { id, update, weight, base, context, allow_repeat } = contribution;
-        let (session, plan) = self.federation().session(&id, update.layout(), base)?;
-        let (session, ledger) = (Session { context, ..session }, self.ledger.allowing_repeats(allow_repeat));
-        match plan {
-            Plan::Sum(plan) => {
-                self.sum(sum::Job::new(plan, session)?, update, weight.unwrap_or(1), ledger, watch)
-            }
-            Plan::Committee(_) if weight.is_some() => {
-                Err(InputError::NotForRule { setting: Setting::Weight, rule: self.federation().rule() }
-                    .into())
-            }
-            Plan::Committee(plan) => {
-                self.committees(committee::Job::new(plan, session)?, update, ledger, watch)
-            }
+        let job = self.federation().job(Aggregation {
+            id,
+            layout: update.layout(),
+            base,
+            context,
+            cohort: None,
+        })?;
+        let ledger = self.ledger.allowing_repeats(allow_repeat);
+        let deferred = Arc::new(Deferred::new(ledger.clone()));
+        let site = Site { identity: self.identity.clone(), ledger: deferred.clone() };
+        let party = hushsum::Party::new(job.clone(), site, update, weight, Rng::system())?;
+        // The party would find out only when it is about to upload, and keep the others waiting.
+        for digest in party.unclaimed_digests() {
+            ledger.check_vector(digest).map_err(InputError::from)?;
+        }
+        match job.protocol() {
+            Protocol::Sum(job) => self.sum(job, party, &deferred, watch),
+            Protocol::Committee(job) => self.committees(job, party, &deferred, watch),
         }
     }
 
     fn sum(
         &self,
-        job: Arc<sum::Job>,
-        update: Update,
-        weight: u64,
-        ledger: FileLedger,
+        job: &sum::Job,
+        party: hushsum::Party,
+        ledger: &Deferred,
         watch: Watch,
     ) -> Result<Outcome, Error> {
         let (session, plan) = (job.session(), job.plan());
-        let deferred = Arc::new(Deferred::new(ledger.clone()));
-        let site = sum::Site { identity: self.identity.clone(), ledger: deferred.clone() };
-        let client = sum::Client::new(job.clone(), site, update, weight, Rng::system())?;
-        // The client would find out only when it is about to upload, and keep the others waiting.
-        client
-            .update_digests()
-            .try_for_each(|digest| ledger.check_vector(digest))
-            .map_err(InputError::from)?;
-
         let message = plan.max_message_len();
         let entry = Entry {
             session,
-            ledger: &deferred,
+            ledger,
             limits: Limits { message, unread: 4 * message + (1 << 20), backlog: usize::MAX },
             committee: None,
             peers: &[job.server()],
         };
-        let (attendance, sum::Certified { value, included, .. }) =
-            entry.run(&self.network, sum::Recipient::new(client), watch)?;
+        let (attendance, hushsum::Outcome { value, excluded, rounds, .. }) =
+            entry.run(&self.network, party, watch)?;
+        let value = value.expect("the job delivers its result");
 
         // The signatures say who is missing. The server's farewell only adds why.
         attendance.leave(true, session.timeouts.round, &[], &mut || watch(1.0));
         let known = ending::missing(&attendance);
-        let missing = (0..plan.parties()).filter(|party| included.binary_search(party).is_err());
-        let missing = missing.map(|party| ending::explain(&known, party, Reason::Absent)).collect();
-        let turnout = Turnout::without(missing, plan.parties(), plan.cost().rounds);
+        let missing =
+            excluded.into_iter().map(|party| ending::explain(&known, party, Reason::Absent)).collect();
+        let turnout = Turnout::without(missing, plan.parties(), rounds);
         Ok(Outcome { value, report: ending::report(&attendance, session, Plan::Sum(plan.clone()), turnout) })
     }
 
     fn committees(
         &self,
-        job: Arc<committee::Job>,
-        update: Update,
-        ledger: FileLedger,
+        job: &committee::Job,
+        party: hushsum::Party,
+        ledger: &Deferred,
         watch: Watch,
     ) -> Result<Outcome, Error> {
         let (session, plan, me) = (job.session(), job.plan(), self.number());
-        let deferred = Deferred::new(ledger);
-        let party =
-            committee::Party::new(job.clone(), self.identity.clone(), update, &deferred, Rng::system())?;
-
         let base = job.tree().places(me).next().expect("everyone has a base seat").committee;
         let fellows = &job.committee(base).members[..];
         let is_direct = self.federation().shape() == Shape::PeerToPeer;
         let peers = if is_direct { job.tree().peers(job.tree().places(me)) } else { [plan.parties()].into() };
         let entry = Entry {
             session,
-            ledger: &deferred,
+            ledger,
             limits: Limits::lockstep(plan.max_message_len()),
             committee: is_direct.then_some((fellows, plan.tree().tolerated)),
             peers: &Vec::from_iter(peers),
         };
-        let (attendance, aggregated) = entry.run(&self.network, party, watch)?;
-        let committee::Aggregated { value, counted, mut excluded, rounds } = aggregated;
+        let (attendance, hushsum::Outcome { value, counted, mut excluded, rounds, .. }) =
+            entry.run(&self.network, party, watch)?;
+        let value = value.expect("the job delivers its result");
 
         // Leaving makes every peer leave, and makes a relay say what it knows.
         let mut known = ending::missing(&attendance);

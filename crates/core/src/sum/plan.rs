@@ -68,6 +68,8 @@ macro_rules! getters {
 
 // The fields are private, so that every plan has been through the planner.
 getters! {
+    /// The rule.
+    rule: Rule,
     /// The number of clients.
     parties: usize,
     /// What the server may do.

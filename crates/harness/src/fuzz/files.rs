@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hushsum::{DType, Layout, Ledger, LedgerError, Options, Plan, Rule, TensorSpec, Update, wire};
+use hushsum::{DType, Layout, Ledger, LedgerError, Options, Rule, TensorSpec, Update, wire};
 use hushsum_files::{Output, TensorFile};
 use hushsum_net::{Draft, Federation, FileLedger, Key};
 use hushsum_sim::Engine;
@@ -164,11 +164,7 @@ pub fn options(input: &[u8]) {
     for engine in [Engine::Batched, Engine::Bgw] {
         let planned = engine.plan(rule, parties.into(), &layout, &options);
         let Ok(plan) = planned.map_err(|error| error.to_string()) else { continue };
-        _ = (plan.cost(), plan.guarantees());
-        _ = match plan {
-            Plan::Sum(plan) => plan.max_message_len(),
-            Plan::Committee(plan) => plan.max_message_len(),
-        };
+        _ = (plan.cost(), plan.guarantees(), plan.max_message_len());
     }
 }
 

@@ -5,11 +5,11 @@
 //! of its sender. An empty message ends a batch.
 
 use hushsum::committee::{Member, Party};
-use hushsum::{Envelope, Error, Machine, Time, channel, sum};
+use hushsum::{Envelope, Error, Machine, Protocol, Time, channel, sum};
 
 use super::{BREAK, parts, pick, stages};
 use crate::record::HOP;
-use crate::{Job, Stage, Step};
+use crate::{Stage, Step};
 
 /// In place of a sender: the batch comes when the party's time is up.
 const LATE: u8 = 255;
@@ -19,7 +19,7 @@ const SPAN: usize = 2;
 
 /// The honest parties to start from. In a tree, they are one from each level and the first.
 fn victims(stage: &Stage) -> Vec<usize> {
-    let Job::Committee(job) = &stage.job else { return vec![1] };
+    let Protocol::Committee(job) = stage.job.protocol() else { return vec![1] };
     let committees = job.tree().committees();
     let levels = committees.chunk_by(|a, b| a.level == b.level);
     let mut victims: Vec<usize> = levels.map(|level| *level[0].members.iter().max().unwrap()).collect();
@@ -181,10 +181,7 @@ pub fn saved(input: &[u8]) {
     let is_genuine = stage.record().steps[party].iter().any(|step| step.saved == saved);
     assert_eq!(stage.restore(party, saved).is_ok(), is_genuine);
 
-    let digest = match &stage.job {
-        Job::Sum(job) => job.digest(),
-        Job::Committee(job) => job.digest(),
-    };
+    let digest = stage.job.digest();
     let state = &saved[..saved.len().saturating_sub(blake3::OUT_LEN)];
     let checksum = blake3::keyed_hash(digest, &[&(party as u64).to_le_bytes(), state].concat());
     let forged = stage.restore(party, &[state, checksum.as_bytes()].concat());

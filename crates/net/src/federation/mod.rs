@@ -3,6 +3,7 @@
 mod cohort;
 mod draft;
 mod file;
+mod job;
 
 use std::fmt;
 use std::path::Path;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use draft::Draft;
 use file::File;
 pub use file::{FederationError, Site, VERSION, parse_address, parse_name, parse_seconds};
+pub use job::Aggregation;
 
 use crate::{Error, FileFault, disk, key};
 
@@ -66,7 +68,7 @@ pub struct Federation {
     server: Option<Site>,
     members: Vec<Site>,
     roster: Roster,
-    /// The number of members that may be faulty, and the fewest that can finish.
+    /// The number of members that may be faulty, and the fewest that an aggregation starts with.
     faulty: usize,
     fewest: usize,
 }
@@ -82,11 +84,7 @@ impl Federation {
     /// may carry the messages.
     pub fn parse(text: &str) -> Result<Self, FederationError> {
         let File { rule, options, timeouts, beacon, server, members, .. } = File::parse(text)?;
-        let parties = members.len();
-        let (faulty, fewest) = match Plan::new(rule, parties, &Layout::flat(DType::Float32, 1), &options)? {
-            Plan::Sum(plan) => (plan.colluders(), plan.minimum_cohort()),
-            Plan::Committee(plan) => (plan.faulty(), parties - plan.faulty()),
-        };
+        let plan = Plan::new(rule, members.len(), &Layout::flat(DType::Float32, 1), &options)?;
         if beacon.is_some() != (options.seed == Seed::Beacon) {
             return Err(FederationError::BeaconSection);
         }
@@ -109,8 +107,8 @@ impl Federation {
             server,
             roster: Roster::new(members.iter().map(|member| member.key).collect())?,
             members,
-            faulty,
-            fewest,
+            faulty: plan.faulty(),
+            fewest: plan.parties() - plan.dropouts(),
         })
     }
 
@@ -118,14 +116,6 @@ impl Federation {
     pub fn through_relay(mut self) -> Self {
         if self.shape == Shape::PeerToPeer {
             self.shape = Shape::Relay;
-        }
-        self
-    }
-
-    /// The same federation, where a median or quantile whose file gives no `bits` searches this many.
-    pub fn or_searching(mut self, bits: u32) -> Self {
-        if self.rule.is_search() {
-            self.options.bits.get_or_insert(bits);
         }
         self
     }
@@ -187,7 +177,7 @@ impl Federation {
         unreachable.map_or(Ok(()), |site| Err(FederationError::NoAddress(self.label(site))))
     }
 
-    /// The fewest members with which an aggregation can finish.
+    /// The fewest members that an aggregation starts with: all but the dropouts that its plan allows for.
     pub fn fewest(&self) -> usize {
         self.fewest
     }
@@ -232,15 +222,10 @@ impl Federation {
     /// of a whole sum, or of a search's heaviest step, takes on the slowest link.
     pub fn timeouts(&self, plan: &Plan) -> Timeouts {
         let traffic = plan.cost().bytes;
-        let (member, server, steps) = match plan {
-            // A sum's traffic leaves out the result, which is smaller than an upload and has its own round.
-            Plan::Sum(_) => (traffic.party_max, traffic.server, 1),
-            Plan::Committee(plan) => {
-                let relayed = if self.shape == Shape::Relay { 2 * traffic.total } else { 0 };
-                (traffic.party_max, relayed, plan.full_passes() as u128)
-            }
-        };
-        let seconds = 8 * member.max(server / SERVER_ADVANTAGE) / steps / u128::from(self.bandwidth);
+        // A sum's traffic leaves out the result, which is smaller than an upload and has its own round.
+        let server = if self.shape == Shape::Relay { 2 * traffic.total } else { traffic.server };
+        let bits = 8 * traffic.party_max.max(server / SERVER_ADVANTAGE) / plan.steps() as u128;
+        let seconds = bits / u128::from(self.bandwidth);
         let grown = ROUND + Duration::from_secs(seconds.min(1_000_000) as u64);
         Timeouts { round: self.round.unwrap_or(grown), join: self.join }
     }

@@ -63,6 +63,11 @@ impl Recipient {
         self.client.needs_update()
     }
 
+    /// As [`Client::update_digests`].
+    pub fn update_digests(&self) -> impl Iterator<Item = &Digest> {
+        self.client.update_digests()
+    }
+
     /// As [`Client::restore`].
     pub fn restore(
         job: Arc<Job>,

@@ -1,16 +1,18 @@
 //! Keeps a model's integer tensors from slowing or failing a committee rule.
 //!
-//! Flower's apps send a whole state dict, with counters such as the int64 of a batch normalisation. They
+//! A training loop may send a whole state dict, with counters such as the int64 of a batch normalisation. They
 //! enter the rule as their moves from the base model, in a form that it can always take.
 
-use hushsum::{DType, InputError, Options, Rule, Tensor, Update};
+use crate::{DType, InputError, Options, Rule, Tensor, Update};
 
+/// The encoding of one base model's integer tensors.
+#[derive(Debug)]
 pub struct Counters {
     base: Update,
     form: Form,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 enum Form {
     /// A search takes a step for each bit of a dtype, so it gets each move twice in this narrower one:
     /// saturated, and [`compressed`]. Both keep the order of the moves. The first result is exact if it
