@@ -12,7 +12,7 @@ Path = str | os.PathLike[str]
 
 
 class Settings(TypedDict, total=False):
-    """The public settings of a rule; docs/cli.md explains each. `None` leaves the default."""
+    """The public settings of a rule; docs/rules.md explains each. `None` leaves the default."""
 
     faulty: int | None
     dropouts: int | None

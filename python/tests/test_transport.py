@@ -29,8 +29,8 @@ def run(machines, between_steps=lambda party, machine: machine):
 
 def test_the_manuals_example_runs(federation, monkeypatch, capsys):
     monkeypatch.chdir(federation("mean", 3, folder="trial").parent.parent)
-    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    exec(re.search(r"## Your own transport.*?```python\n(.*?)```", manual, re.DOTALL)[1], {})  # noqa: S102
+    manual = (Path(__file__).parents[2] / "docs/transport.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})  # noqa: S102
     assert capsys.readouterr().out == "[1. 1.]\n"
 
 

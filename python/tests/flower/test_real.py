@@ -20,7 +20,7 @@ APP = ROOT / "examples/flower"
 @pytest.fixture(autouse=True)
 def only_loopback():
     up = [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))]
-    assert not up, "Ray listens on every interface: run these in a network namespace, as docs/flower.md shows"
+    assert not up, "Ray listens on every interface: run these in a network namespace, as .ci/full does"
 
 
 def finish(running):
