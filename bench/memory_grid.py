@@ -68,7 +68,7 @@ class KeepFirst(FedAvg):
 
     result: NDArrays
     needs_each_update = False
-    """hushsum then spares it a trial, as it does Flower's own FedAvg."""
+    """hushsum then spares it a dry run, as it does Flower's own FedAvg."""
 
     def aggregate_fit(self, server_round: int, results: Any, failures: Any) -> tuple[None, dict[str, Scalar]]:
         self.result = parameters_to_ndarrays(results[0][1].parameters)

@@ -20,11 +20,12 @@ from flwr.supercore.fab import Fab
 from flwr.supercore.run import Run
 from flwr.supercore.superexec.executor import ExecutionSpec, LaunchResult, SubprocessExecutor
 
-from ._node import redaction as _exceptions
+from ._node import redaction
 
 APP_PROCESS = "--app-process"
 """Makes this command stand in for `flwr-clientapp`."""
 NO_APP = "-" * 64
+"""Given in place of the reviewed hash, so that no app matches."""
 
 
 class PinnedExecutor(SubprocessExecutor):
@@ -63,13 +64,13 @@ def run_app(reviewed: str) -> None:
     """Flower's app process, which here checks the very bytes that it installs, and runs no others."""
     from flwr.supernode.cli import flwr_clientapp
 
-    module = importlib.import_module(_exceptions.APP_PROCESS)
+    module = importlib.import_module(redaction.APP_PROCESS)
     pull, install = module.pull_task_input, module.install_from_fab
 
     def pull_reviewed(client: object) -> tuple[Message, Context, Run, Fab]:
         message, context, run, fab = pull(client)
         if hashlib.sha256(fab.content).hexdigest() == reviewed:
-            # Flower runs the folder that these three name, and the server's word could name another.
+            # These three decide which folder Flower runs, so they must not come from the server.
             run.fab_id, run.fab_version = get_fab_metadata(fab.content)
             fab.hash_str = reviewed
         return message, context, run, fab
@@ -77,10 +78,10 @@ def run_app(reviewed: str) -> None:
     def install_reviewed(content: bytes, **keywords: object) -> object:
         # Flower has the message by now, so it answers this exception with an error.
         if (found := hashlib.sha256(content).hexdigest()) != reviewed:
-            raise RuntimeError(f"{_exceptions.NOT_REVIEWED}, and {found!r} is not the reviewed one")
+            raise RuntimeError(f"{redaction.NOT_REVIEWED}, and {found!r} is not the reviewed one")
         return install(content, **keywords)
 
-    _exceptions.keep_local()
+    redaction.install()
     with mock.patch.multiple(module, pull_task_input=pull_reviewed, install_from_fab=install_reviewed):
         flwr_clientapp()
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from flwr.common.constant import FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE
 from hushsum import AggregationError, InputError
-from hushsum.flower._server import sampling as _cohort
+from hushsum.flower._server import sampling
 from lab import MESSAGES, TENS, Grid, both_apis, parties, shifted
 
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(_cohort, "POLL_SECONDS", 0.001)
-    monkeypatch.setattr(_cohort, "SIMULATION_SECONDS", 1)
+    monkeypatch.setattr(sampling, "POLL_SECONDS", 0.001)
+    monkeypatch.setattr(sampling, "SIMULATION_SECONDS", 1)
 
 
 def connect_late(grid, early):

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import hushsum.flower
@@ -12,8 +13,10 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 from hushsum import AggregationError, InputError
-from hushsum.flower._common.messages import TOLD, VERSION, Note
-from hushsum.flower._node import state as _shelf
+from hushsum._native import PROTOCOL_VERSION
+from hushsum.flower._common import codec
+from hushsum.flower._common.messages import APP_RECORD_PREFIX, IdentifyRequest, StepRequest
+from hushsum.flower._node import state
 from lab import FIRST_NODE, MESSAGES, REPEAT, Grid, both_apis, parties, shifted, shifting_app, train
 
 
@@ -23,17 +26,21 @@ def plain_request(kind, **records):
 
 @pytest.mark.parametrize("action", ["default", "finetune"])
 @pytest.mark.parametrize(
-    "note",
+    "header",
     [
         None,
         {},
         {"version": 0},
-        *({"version": VERSION, "kind": kind, "id": "x"} for kind in ("plain", "step", "train")),
+        {"version": PROTOCOL_VERSION, "kind": "StepRequest", "id": "x", "now": 0.0},
+        *(
+            {"version": PROTOCOL_VERSION, "kind": kind, "id": "x"}
+            for kind in ("plain", "StepRequest", "TrainRequest")
+        ),
     ],
 )
-def test_training_in_the_clear_is_refused(federation, action, note):
+def test_training_in_the_clear_is_refused(federation, action, header):
     grid = Grid(shifting_app([1], action=action), 1, federation("mean", 3))
-    records = {} if note is None else {"hushsum": ConfigRecord(note)}
+    records = {} if header is None else {"hushsum": ConfigRecord(header)}
     assert grid.call(0, plain_request(f"train.{action}", **records)).has_error()
 
 
@@ -79,13 +86,13 @@ def test_a_node_that_is_singled_out_is_not_in_the_result(federation, rule, chang
     def intercept(party, message):
         if party == 0 and grid.exchange == 0:
             message = copy.deepcopy(message)
-            model = message.content[TOLD + "arrays"]
+            model = message.content[APP_RECORD_PREFIX + "arrays"]
             if change == "model":
                 model["a"] = model["b"]
             elif change == "order":
                 model["a"] = model.pop("a")
             elif change == "config":
-                message.content[TOLD + "config"]["lr"] = 100.0
+                message.content[APP_RECORD_PREFIX + "config"]["lr"] = 100.0
             elif change == "run_config":
                 grid.contexts[0].run_config["lr"] = 100.0
             else:
@@ -131,9 +138,9 @@ def test_a_refusal_in_a_sum_looks_like_any_dropout(federation):
 
     def intercept(party, message):
         if (party, grid.exchange) == (3, 1):
-            note = Note.unpack(message.content)
-            note.parts = [part[:-1] for part in note.parts]
-            message.content = note.pack()
+            request = codec.from_records(StepRequest, message.content)
+            inbox = [(peer, data[:-1]) for peer, data in request.inbox]
+            message.content = codec.to_records(replace(request, inbox=inbox))
         return grid.call(party, message)
 
     grid.intercept = intercept
@@ -157,8 +164,8 @@ def test_the_server_cannot_have_an_update_measured_against_a_decoy(federation, b
 
     def intercept(party, message):
         if grid.exchange == 0:
-            message.content[TOLD + "decoy"] = message.content[TOLD + "arrays"]
-            message.content["hushsum"]["base"] = base
+            message.content[APP_RECORD_PREFIX + "decoy"] = message.content[APP_RECORD_PREFIX + "arrays"]
+            message.content["hushsum"]["model_record"] = base
         return grid.call(party, message)
 
     grid.intercept = intercept
@@ -194,14 +201,21 @@ def test_the_server_cannot_weaken_the_federation(federation):
         train(grid, federation=weaker)
 
     def intercept(party, message):
-        message.content["hushsum"]["fingerprint"] = hushsum._native.Federation(file).fingerprint
+        message.content["hushsum"]["federation.fingerprint"] = hushsum._native.Federation(file).fingerprint
         return grid.call(party, message)
 
     grid.intercept = intercept
     assert "only 0 of 7" in train(grid, federation=weaker)[1][0]["error"]
 
-    request = next(message for message, _ in reversed(grid.traffic) if TOLD + "arrays" in message.content)
-    request.content["hushsum"].update({"id": "pair", "cohort": [0, 1], "federation": weaker.read_text()})
+    request = next(
+        message for message, _ in reversed(grid.traffic) if APP_RECORD_PREFIX + "arrays" in message.content
+    )
+    request.content["hushsum"].update({"id": "pair", "cohort": [0, 1], "federation.text": weaker.read_text()})
+    assert "at least 4" in grid.call(0, request).error.reason
+    request.content["hushsum"].update({"federation.kind": "Simulated", "federation.secret": bytes(32)})
+    assert "not the server's" in grid.call(0, request).error.reason
+    request.content["hushsum"]["federation.kind"] = "Pinned"
+    del request.content["hushsum"]["cohort"]
     assert "at least 4" in grid.call(0, request).error.reason
 
 
@@ -219,7 +233,8 @@ def test_a_stranger_cannot_take_a_members_place(federation):
     def intercept(party, message):
         if party < 3:
             return grid.call(party, message)
-        others = Note({**message.content["hushsum"], "challenge": "that of another node"}).pack()
+        request = codec.from_records(IdentifyRequest, message.content)
+        others = codec.to_records(replace(request, challenge="that of another node"))
         return Message(grid.call(0, Message(others, FIRST_NODE, "train")).content, reply_to=message)
 
     grid.intercept = intercept
@@ -294,7 +309,7 @@ def test_of_two_runs_that_retry_one_update_only_one_goes_on(federation, caplog):
 
 @both_apis
 def test_a_node_can_place_its_ledger_and_its_state(federation, tmp_path, monkeypatch, caplog, api):
-    monkeypatch.setattr(_shelf, "MOST_IN_CONTEXT", 0)
+    monkeypatch.setattr(state, "MAX_BYTES_IN_CONTEXT", 0)
     file, folder = federation("mean", 3), tmp_path / "volume"
     folder.mkdir()
     beside_the_keys = set(file.parent.iterdir())

@@ -1,6 +1,7 @@
 import os
 import re
 import time
+from dataclasses import replace
 
 import hushsum.flower
 import numpy as np
@@ -15,9 +16,10 @@ from flwr.server import strategy as legacy
 from flwr.server.workflow import DefaultWorkflow
 from flwr.serverapp import strategy as strategies
 from hushsum import InputError
-from hushsum.flower._common import federation as _federation
-from hushsum.flower._common import messages as _note
-from hushsum.flower._node import state as _shelf
+from hushsum.flower._common import codec
+from hushsum.flower._common.federation import SEARCH_BITS
+from hushsum.flower._common.messages import Finished, Running, TrainReply
+from hushsum.flower._node import state
 from lab import FIRST_NODE, REPEAT, SIMULATED, Grid, parties, shifting_app, train
 
 COARSE = ("--bits", 3, "--range", 8)
@@ -58,7 +60,7 @@ def test_a_search_is_short_unless_bits_says_otherwise(federation, pinned, bits):
     file = federation("median", 4, *(["--bits", bits] if bits else [])) if pinned else None
     settings = {"federation": file} if pinned else {"rule": "median", "bits": bits}
     model, reports = train(Grid(shifting_app(shifts, mod=SIMULATED), 4, file), model=start, **settings)
-    steps = bits or _federation.SEARCH_BITS
+    steps = bits or SEARCH_BITS
     assert model["w"] == hushsum.plain("median", np.float32(shifts), bits=steps)
     assert (model["w"] == np.float32(0.3), reports[0]["exchanges"]) == (bits == 32, 2 * steps + 7)
 
@@ -270,20 +272,19 @@ def test_too_many_dropouts_fail_one_round_cleanly(federation):
 @pytest.mark.parametrize("lie", ["result", "babble", "garbage"])
 def test_one_node_cannot_forge_or_stall_a_median(lie):
     grid = Grid(shifting_app([3] * 5, mod=SIMULATED), 5)
-    lies = {
-        "result": _note.Note(
-            {"done": True, "counted": 5, "named": [1, 2]}, [np.ones(3, np.float32).tobytes()]
-        ),
-        "babble": _note.Note.carrying([(peer, b"noise") for peer in range(9)], deadline=0.0),
-        "garbage": _note.Note({"peers": ["x"], "named": 3, "failure": 1, "deadline": "soon"}, [b"x"]),
-    }
+    step = {
+        "result": Finished([], [np.ones(3, np.float32).tobytes()], counted=5, blamed=[1, 2]),
+        "babble": Running([(peer, b"noise") for peer in range(9)], deadline=0.0),
+        "garbage": Running([("x", b"x")], deadline="soon"),
+    }[lie]
 
     def intercept(party, message):
         if party != 0:
             return grid.call(party, message)
-        if grid.exchange == 0:
-            lies[lie].fields["introduction"] = grid.call(party, message).content["hushsum"]["introduction"]
-        return type(message)(lies[lie].pack(), reply_to=message)
+        if grid.exchange > 0:
+            return Message(codec.to_records(step), reply_to=message)
+        honest = codec.from_records(TrainReply, grid.call(party, message).content)
+        return Message(codec.to_records(replace(honest, step=step)), reply_to=message)
 
     grid.intercept = intercept
     model, reports = train(grid, rule="median", bits=3, range=8)
@@ -291,15 +292,15 @@ def test_one_node_cannot_forge_or_stall_a_median(lie):
 
 
 @pytest.mark.parametrize(("rule", "options"), [("mean", ()), ("median", COARSE)])
-def test_a_large_model_goes_in_segments_and_stays_out_of_the_context(federation, monkeypatch, rule, options):
-    monkeypatch.setattr(_note, "SEGMENT_BYTES", 10_000)
-    monkeypatch.setattr(_shelf, "MOST_IN_CONTEXT", 10_000)
+def test_a_large_model_goes_in_chunks_and_stays_out_of_the_context(federation, monkeypatch, rule, options):
+    monkeypatch.setattr(codec, "CHUNK_BYTES", 10_000)
+    monkeypatch.setattr(state, "MAX_BYTES_IN_CONTEXT", 10_000)
     file, start = federation(rule, 4, *options), np.arange(20_000, dtype=np.float32)
     grid, in_context = Grid(shifting_app([1, 3, 3, 5]), 4, file), []
 
     def intercept(party, message):
         in_context.extend(
-            len(part) for kept in grid.contexts[party].state.values() for part in kept.get("parts", [])
+            len(part) for kept in grid.contexts[party].state.values() for part in kept.get("payload", [])
         )
         return grid.call(party, message)
 
@@ -311,7 +312,7 @@ def test_a_large_model_goes_in_segments_and_stays_out_of_the_context(federation,
 
 
 def test_a_round_that_is_abandoned_leaves_nothing_readable_and_is_swept_up(federation, monkeypatch):
-    monkeypatch.setattr(_shelf, "MOST_IN_CONTEXT", 0)
+    monkeypatch.setattr(state, "MAX_BYTES_IN_CONTEXT", 0)
     file, start = federation("mean", 4), {"w": np.zeros(8)}
     grid = Grid(shifting_app([1, 2, 3, 4]), 4, file)
     grid.contexts[3].series_id = 7
@@ -349,7 +350,7 @@ def test_a_node_forgets_an_abandoned_round_at_the_next_training_message(federati
 
 @pytest.mark.parametrize("most_in_context", [0, 1000])
 def test_a_node_keeps_its_update_only_until_it_has_uploaded(federation, monkeypatch, most_in_context):
-    monkeypatch.setattr(_shelf, "MOST_IN_CONTEXT", most_in_context)
+    monkeypatch.setattr(state, "MAX_BYTES_IN_CONTEXT", most_in_context)
     file = federation("mean", 3)
     grid, kept, folder = Grid(shifting_app([1, 2, 3]), 3, file), [], file.with_name("party-0.key.state")
 
@@ -359,7 +360,7 @@ def test_a_node_keeps_its_update_only_until_it_has_uploaded(federation, monkeypa
             in_context = (
                 np.full(3, 11, np.float32).tobytes() in context_to_proto(grid.contexts[0]).SerializeToString()
             )
-            kept.append(in_context or any(folder.glob("*/update")))
+            kept.append(in_context or any(folder.glob("*/SavedUpdate")))
         return reply
 
     grid.intercept = intercept
@@ -367,19 +368,19 @@ def test_a_node_keeps_its_update_only_until_it_has_uploaded(federation, monkeypa
     assert kept == [True, True, False, False, False]
 
 
-def test_the_shelf_is_private_and_takes_a_new_key_for_each_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(_shelf, "MOST_IN_CONTEXT", 0)
-    root, note, files = tmp_path / "site.key.state", _note.Note({"secret": "a key"}, [b"an update"]), set()
-    shelf, umask = _shelf.Shelf(Context(1, 1, {}, RecordDict(), {}), root), os.umask(0o022)
+def test_the_saved_state_is_private_and_takes_a_new_key_for_each_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(state, "MAX_BYTES_IN_CONTEXT", 0)
+    root, files = tmp_path / "site.key.state", set()
+    store, umask = state.StateStore(Context(1, 1, {}, RecordDict(), {}), root), os.umask(0o022)
     try:
-        for name in ("one", "one", "two"):
-            shelf.put(name, note)
-            files.add(next(root.glob(f"*/{name}")).read_bytes())
+        for kind in (state.SavedUpdate, state.SavedUpdate, state.SavedBase):
+            store.save(kind(["a key"], [b"an update"]))
+            files.add(next(root.glob(f"*/{kind.__name__}")).read_bytes())
     finally:
         os.umask(umask)
     assert (len(files), root.stat().st_mode & 0o777) == (3, 0o700)
     # Tracebacks can show local variables.
-    assert not re.search("a key|an update|file-key", repr(shelf.get("one")))
+    assert not re.search("a key|an update|file-key", repr(store.load(state.SavedUpdate)))
 
 
 def test_a_model_that_the_command_would_cut_in_two_takes_one_segment():

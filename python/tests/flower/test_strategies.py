@@ -1,4 +1,4 @@
-"""A strategy is judged by what it does with replies, and its trial leaves no trace."""
+"""A strategy is judged by what it does with replies, and its dry run leaves no trace."""
 
 import contextlib
 import json
@@ -183,14 +183,14 @@ def test_fresh_noise_is_not_taken_for_a_use_of_each_update(api):
 
 @both_apis
 @pytest.mark.parametrize("parent", ["FedAdam", "FedYogi", "FedAvgM"])
-def test_a_trial_does_not_change_a_strategys_state(api, parent):
+def test_a_dry_run_does_not_change_a_strategys_state(api, parent):
     keywords = {"server_momentum": 0.9} if parent == "FedAvgM" else {}
     assert run(api, own(api, parent=parent, **keywords), 3) == run(api, api.strategy(parent, **keywords), 3)
 
 
 @both_apis
 @pytest.mark.parametrize("is_robust", [False, True])
-def test_a_trial_leaves_no_checkpoint_and_no_log(api, tmp_path, is_robust):
+def test_a_dry_run_leaves_no_checkpoint_and_no_log(api, tmp_path, is_robust):
     seen, best = [], tmp_path / "best.npy"
     best.write_text("from an earlier run")
 
@@ -218,7 +218,7 @@ def test_a_trial_leaves_no_checkpoint_and_no_log(api, tmp_path, is_robust):
 
 
 @pytest.mark.parametrize("library", ["os", "torch", "safetensors.numpy"])
-def test_a_trial_gets_past_native_code_that_saves_and_saves_nothing(tmp_path, library):
+def test_a_dry_run_gets_past_native_code_that_saves_and_saves_nothing(tmp_path, library):
     module = pytest.importorskip(library)
 
     def save(number, model):
@@ -234,13 +234,13 @@ def test_a_trial_gets_past_native_code_that_saves_and_saves_nothing(tmp_path, li
         save(number, stack)
         return nearest(number, stack)
 
-    assert_refused(MESSAGES, own(MESSAGES, select=save_first))
+    assert_refused(MESSAGES, own(MESSAGES, select=save_first), "depended on more than their weighted mean")
     assert not list(tmp_path.iterdir())
     assert run(MESSAGES, own(MESSAGES, after=save)) == MEAN
     assert [path.name for path in tmp_path.iterdir()] == ["1"]
 
 
-def test_a_trial_gets_past_a_wait_for_another_thread():
+def test_a_dry_run_gets_past_a_wait_for_another_thread():
     seen = []
     with ThreadPoolExecutor(1) as pool:
         pool.submit(os.getpid).result()
@@ -249,7 +249,7 @@ def test_a_trial_gets_past_a_wait_for_another_thread():
 
 
 @pytest.mark.parametrize("when", ["after", "select"])
-def test_a_trial_writes_to_no_database_and_says_so_if_that_leaves_it_no_result(tmp_path, when):
+def test_a_dry_run_writes_to_no_database_and_says_so_if_that_leaves_it_no_result(tmp_path, when):
     def insert(number, stack):
         database.execute("insert into rounds values (?)", [number])
         database.commit()

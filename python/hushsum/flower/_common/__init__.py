@@ -1,1 +1,5 @@
-"""What the nodes and the server share. It imports from neither side."""
+"""What the nodes and the server share."""
+
+import logging
+
+log = logging.getLogger("flwr")

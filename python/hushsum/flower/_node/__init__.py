@@ -1,1 +1,1 @@
-"""What runs on a node, in its ClientApp. Start at `mod`."""
+"""What runs on a node. Every message enters through `mod`, so start there."""

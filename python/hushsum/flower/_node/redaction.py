@@ -1,4 +1,8 @@
-"""Keeps the text of an app's exceptions on its node, since it may quote data."""
+"""Keeps the text of exceptions that no mod can catch from reaching the server, since it may quote data.
+
+Flower imports the app, and runs its lifespan, outside all mods. If either raises, the app's process logs the
+exception and replies with an `Error` that quotes it. So this replaces the `Error` that the process uses.
+"""
 
 import sys
 
@@ -10,12 +14,10 @@ NOT_REVIEWED = "hushsum: this node runs only the app that its site has reviewed"
 FAILED = "hushsum: the app failed; its own log has the reason"
 
 
-def keep_local() -> None:
-    """An app's imports and its lifespan run outside all mods. A SuperNode's app process logs what they
-    raise, and replies with an `Error` that quotes it, so that is where the text has to be taken out."""
+def install() -> None:
     if process := sys.modules.get(APP_PROCESS):
-        vars(process)["Error"] = _without_text
+        vars(process)["Error"] = _redacted
 
 
-def _without_text(code: int, reason: str) -> Error:
+def _redacted(code: int, reason: str) -> Error:
     return Error(ErrorCode.INVALID_FAB, NOT_REVIEWED) if NOT_REVIEWED in reason else Error(code, FAILED)

@@ -1,19 +1,14 @@
-"""Gets enough nodes for a round: it waits for them, and has the strategy sample them."""
+"""Gets enough nodes for a round: it waits for them to connect, and has the strategy sample them."""
 
-import bisect
-import logging
 import time
-from collections.abc import Callable
 
 from flwr.app import Message
 from flwr.serverapp import Grid
 
 from ..._errors import AggregationError, InputError
-from .membership import Directory
-from .wrapped import introspection as _wrapped
-from .wrapped.introspection import Wrapped
-
-log = logging.getLogger("flwr")
+from .._common import log
+from .membership import Membership
+from .wrapped.adapter import MIN_CONNECTED, MIN_SAMPLED, Adapter, attributes, sampling_at_least
 
 WAIT_SECONDS = 3600.0
 """How long to wait for nodes if the run has no timeout."""
@@ -22,83 +17,72 @@ SIMULATION_SECONDS = 10.0
 POLL_SECONDS = 0.5
 
 
-def smallest(plan: Callable[[int], object], most: int) -> int:
-    """The fewest nodes, up to `most`, for which `plan` does not raise an `InputError`."""
-
-    def fits(nodes: int) -> bool:
-        try:
-            plan(nodes)
-        except InputError:
-            return False
-        return True
-
-    enough = 2
-    while enough < most and not fits(enough):
-        enough = min(2 * enough, most)
-    plan(enough)
-    return bisect.bisect_left(range(enough), True, lo=enough // 2 + 1, key=fits)
-
-
 def sample(
-    grid: Grid, wrapped: Wrapped, directory: Directory, least: int, timeout: float | None
+    grid: Grid, adapter: Adapter, membership: Membership, timeout: float | None
 ) -> tuple[list[Message], dict[bytes, int]]:
-    """The strategy's training messages, and the members among their nodes: `least` or more, if possible."""
-    strategy, wanted = wrapped.strategy, least
-    if 0 in _wrapped.settings(strategy, "fraction_train"):
-        return wrapped.configure(), {}
-    _check(grid, strategy, directory, least)
+    """The strategy's training messages, and the members among their nodes: a whole cohort, if possible."""
+    strategy, needed = adapter.strategy, membership.min_cohort
+    if 0 in attributes(strategy, "fraction_train"):
+        return adapter.configure(), {}
+    _check(grid, strategy, membership)
+    wanted = needed
     while True:
-        # A strategy that waits for as many nodes knows that they will come.
-        will_come = directory.size or _most(strategy, *_wrapped.LEAST_CONNECTED) >= wanted
-        _await_nodes(grid, wanted, timeout or WAIT_SECONDS, None if will_come else SIMULATION_SECONDS)
-        with _wrapped.sampling_at_least(strategy, wanted):
-            training = wrapped.configure()
+        # More nodes may come in a deployment, or if the strategy itself would wait for as many.
+        may_come = membership.size or _largest(strategy, *MIN_CONNECTED) >= wanted
+        _await_nodes(grid, wanted, timeout or WAIT_SECONDS, None if may_come else SIMULATION_SECONDS)
+        with sampling_at_least(strategy, wanted):
+            training = adapter.configure()
         if not training:
             return [], {}
         sampled = [message.metadata.dst_node_id for message in training]
-        if len(sampled) < least:
+        if len(sampled) < needed:
             raise InputError(
-                f"a round needs at least {least} nodes, and {type(strategy).__name__} sampled "
-                f"{len(sampled)}. It does not go by {' or '.join(_wrapped.LEAST_SAMPLED)}, "
+                f"a round needs at least {needed} nodes, and {type(strategy).__name__} sampled "
+                f"{len(sampled)}. It does not go by {' or '.join(MIN_SAMPLED)}, "
                 "so make it sample more, or lower faulty"
             )
-        members = directory.members(grid, sampled, training[0], timeout)
-        if len(members) >= least:
+        members = membership.members_among(sampled, grid, training[0], timeout)
+        if len(members) >= needed:
             return training, members
-        # Some nodes hold no member's key, so others must make up for them, if there are or may be others.
-        wanted = len(sampled) + least - len(members)
-        is_hopeless = not members or wanted > max(len(list(grid.get_node_ids())), directory.size)
-        if is_hopeless or not _wrapped.settings(strategy, *_wrapped.LEAST_SAMPLED):
+        # Some sampled nodes are not members, so sample again with more, unless that cannot help.
+        wanted = len(sampled) + needed - len(members)
+        is_hopeless = not members or wanted > max(_connected(grid), membership.size)
+        if is_hopeless or not attributes(strategy, *MIN_SAMPLED):
             return training, members
 
 
-def _check(grid: Grid, strategy: object, directory: Directory, least: int) -> None:
-    """Refuses numbers of nodes that cannot be met."""
-    name = type(strategy).__name__
-    awaited = _most(strategy, *_wrapped.LEAST_SAMPLED, *_wrapped.LEAST_CONNECTED)
-    if 0 < directory.size < awaited and len(list(grid.get_node_ids())) < awaited:
-        raise InputError(f"{name} waits for {awaited} nodes, and the federation has only {directory.size}")
-    if 0 < (sized_for := _most(strategy, "num_sampled_clients")) < least:
+def _check(grid: Grid, strategy: object, membership: Membership) -> None:
+    """Refuses a strategy whose numbers of nodes do not fit the federation."""
+    name, needed = type(strategy).__name__, membership.min_cohort
+    awaited = _largest(strategy, *MIN_SAMPLED, *MIN_CONNECTED)
+    if 0 < membership.size < awaited and _connected(grid) < awaited:
+        raise InputError(f"{name} waits for {awaited} nodes, and the federation has only {membership.size}")
+    if 0 < (sized_for := _largest(strategy, "num_sampled_clients")) < needed:
         raise InputError(
-            f"a round needs at least {least} nodes, and {name}'s noise is sized for {sized_for}; "
+            f"a round needs at least {needed} nodes, and {name}'s noise is sized for {sized_for}; "
             "raise its num_sampled_clients, or lower faulty"
         )
 
 
-def _most(strategy: object, *names: str) -> int:
-    return int(max(_wrapped.settings(strategy, *names), default=0))
+def _largest(strategy: object, *names: str) -> int:
+    return int(max(attributes(strategy, *names), default=0))
 
 
-def _await_nodes(grid: Grid, wanted: int, patience: float, after_the_first: float | None) -> None:
-    started, said = time.monotonic(), None
-    while (connected := len(list(grid.get_node_ids()))) < wanted:
-        if connected != said:
+def _connected(grid: Grid) -> int:
+    return len(list(grid.get_node_ids()))
+
+
+def _await_nodes(grid: Grid, wanted: int, timeout: float, idle_timeout: float | None) -> None:
+    """`idle_timeout` limits how long the number of nodes may stay the same, once there is one."""
+    started, logged = time.monotonic(), None
+    while (connected := _connected(grid)) < wanted:
+        if connected != logged:
             log.info("hushsum: waiting for nodes: %d are connected, and a round needs %d", connected, wanted)
-            said, changed = connected, time.monotonic()
-        if connected and after_the_first and time.monotonic() - changed > after_the_first:
+            logged, changed = connected, time.monotonic()
+        if connected and idle_timeout and time.monotonic() - changed > idle_timeout:
             raise InputError(f"a round needs at least {wanted} nodes, and the simulation has {connected}")
-        if time.monotonic() - started > patience:
+        if time.monotonic() - started > timeout:
             raise AggregationError(
-                f"a round needs at least {wanted} nodes, and {connected} came in {patience:g} s"
+                f"a round needs at least {wanted} nodes, and {connected} came in {timeout:g} s"
             )
         time.sleep(POLL_SECONDS)

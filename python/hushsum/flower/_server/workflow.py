@@ -1,4 +1,4 @@
-"""The server's side, for the legacy API."""
+"""The server's side under Flower's legacy API: a workflow that calls the user's strategy."""
 
 import copy
 from dataclasses import dataclass, field
@@ -16,10 +16,10 @@ from flwr.serverapp import Grid
 
 from ..._errors import InputError
 from ..._options import Path, Settings
-from .exchange import exchange
-from .rounds import Coordinator
-from .wrapped import introspection as _wrapped
-from .wrapped.introspection import Reply
+from .exchange import send_and_receive
+from .rounds import RoundRunner
+from .wrapped import checks
+from .wrapped.adapter import TrainResult
 
 
 class Workflow:
@@ -36,18 +36,15 @@ class Workflow:
         timeout: float | None = None,
         **settings: Unpack[Settings],
     ) -> None:
-        self._coordinator = Coordinator(federation, rule, timeout, settings)
-
-    @property
-    def reports(self) -> list[dict[str, Any]]:
+        self._runner = RoundRunner(federation, rule, timeout, settings)
+        self.reports = self._runner.reports.entries
         """For each round, the nodes that it included, or why it failed or was skipped."""
-        return self._coordinator.reports
 
     def __call__(self, grid: Grid, context: Context) -> None:
         if not isinstance(context, LegacyContext):
             raise TypeError(f"expected a LegacyContext, not a {type(context).__name__}")
         strategy, timeout = context.strategy, context.config.round_timeout
-        _wrapped.check(strategy, self._coordinator.rule)
+        checks.check(strategy, self._runner.rule)
         number = cast(int, context.state.config_records[MAIN_CONFIGS_RECORD][Key.CURRENT_ROUND])
         model = context.state.array_records[MAIN_PARAMS_RECORD]
         parameters = compat.arrayrecord_to_parameters(model, True)
@@ -56,18 +53,18 @@ class Workflow:
                 "give the strategy its initial_parameters: behind hushsum, no client hands out its own"
             )
 
-        wrapped = _Wrapped(strategy, number, parameters, context.client_manager)
-        started = self._coordinator.begin(number, grid, wrapped, model, timeout)
+        adapter = _Adapter(strategy, number, parameters, context.client_manager)
+        started = self._runner.configure(number, grid, adapter, model, timeout)
         if started is None:
             return
-        arrays, metrics = self._coordinator.finish(started, exchange(grid, started.messages, timeout))
+        arrays, metrics = self._runner.aggregate(started, send_and_receive(grid, started.messages, timeout))
         if arrays is not None:
             context.state.array_records[MAIN_PARAMS_RECORD] = arrays
             context.history.add_metrics_distributed_fit(server_round=number, metrics=metrics)
 
 
 @dataclass
-class _Wrapped:
+class _Adapter:
     strategy: Strategy
     number: int
     parameters: Parameters
@@ -83,20 +80,18 @@ class _Wrapped:
             for proxy, ins in sampled
         ]
 
-    def records(self, training: Message) -> tuple[str, str]:
+    def record_names(self, training: Message) -> tuple[str, str]:
         return "fitins.parameters", "num_examples"
 
-    def aggregate(self, number: int, replies: list[Reply]) -> tuple[ArrayRecord | None, Any]:
-        parameters, metrics = self.strategy.aggregate_fit(
-            number, [self._result(each) for each in replies], []
-        )
+    def aggregate(self, number: int, results: list[TrainResult]) -> tuple[ArrayRecord | None, Any]:
+        parameters, metrics = self.strategy.aggregate_fit(number, [*map(self._fit_result, results)], [])
         return compat.parameters_to_arrayrecord(parameters, True) if parameters else None, metrics
 
-    def _result(self, reply: Reply) -> tuple[ClientProxy, FitRes]:
-        proxy = self._proxies.get(reply.node)
+    def _fit_result(self, result: TrainResult) -> tuple[ClientProxy, FitRes]:
+        proxy = self._proxies.get(result.node)
         if proxy is None:
-            # A trial makes nodes up.
+            # A dry run makes up nodes that have no proxy.
             proxy = copy.copy(next(iter(self._proxies.values())))
-            proxy.node_id, proxy.cid = reply.node, str(reply.node)
-        parameters = compat.arrayrecord_to_parameters(reply.arrays, True)
-        return proxy, FitRes(Status(Code.OK, "aggregated"), parameters, reply.weight, reply.metrics)
+            proxy.node_id, proxy.cid = result.node, str(result.node)
+        parameters = compat.arrayrecord_to_parameters(result.arrays, True)
+        return proxy, FitRes(Status(Code.OK, "aggregated"), parameters, result.weight, result.metrics)

@@ -1,1 +1,1 @@
-"""The Flower strategy that hushsum wraps."""
+"""The wrapped strategy: how hushsum calls it, and checks that it can work from the aggregate alone."""

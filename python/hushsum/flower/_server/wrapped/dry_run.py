@@ -1,43 +1,39 @@
-"""Finds out whether a strategy needs each update, by trying it on made-up replies.
+"""Finds out whether a custom strategy needs each update, by running it in the `sandbox` on made-up replies.
 
 One copy of it gets the replies, and another gets only their weighted mean, as it would from hushsum. If the
-models that they return differ, it needs more than hushsum can give it.
+models that they return differ, the strategy needs more than hushsum can give it.
 """
 
-import logging
+import itertools
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from types import FrameType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from flwr.app import ArrayRecord
 from flwr.common import Parameters, parameters_to_ndarrays
-from numpy.typing import NDArray
 
 from ...._errors import InputError
-from ..._common.model import Model, store
-from . import introspection as _wrapped
-from . import sandbox as _sandbox
+from ..._common import log
+from ..._common.model import Model, Tensor, to_array_record
+from . import checks, sandbox
+from .adapter import AGGREGATE_METHODS, Adapter, TrainResult
 from .dtypes import widened
-from .introspection import Reply, Wrapped
-
-log = logging.getLogger("flwr")
 
 Given = Literal["each", "mean", "first"]
-Sample = list[NDArray[np.float64]]
-"""Some values of each tensor of a model."""
+"""What a copy of the strategy gets: each reply, only their mean, or only the first of them."""
+Sample = list[Tensor]
+"""Up to `SAMPLE_VALUES` values from each tensor of a model."""
 
-MOST_SKIPPED = 16
 SAMPLE_VALUES = 1000
-OVERRULE = "If it does work from the aggregate alone, give it the attribute needs_each_update = False"
+MAX_SKIPPED_CALLS = 16
+OPT_OUT = "If it does work from the aggregate alone, give it the attribute needs_each_update = False"
 
 
-@dataclass
-class Scenario:
+class Scenario(NamedTuple):
     """A made-up round. One node moves the model up by `outlier`, and the others down by about `spread`."""
 
     number: int
@@ -49,78 +45,79 @@ class Scenario:
 
 @dataclass
 class Outcome:
-    models: list[list[Sample]] = field(default_factory=list)
-    """For each round, what the strategy's parents or inner strategies returned, and last what it did."""
-    finished: int = 0
+    """What one copy of the strategy did in the scenarios."""
+
+    models: list[Sample] = field(default_factory=list)
+    """What it returned in each scenario that it finished."""
+    inner_models: list[list[Sample]] = field(default_factory=list)
+    """For each that it began, what its parent classes and inner strategies returned to it."""
+    called_unsupported: bool = False
     error: str = ""
     missing_key: str = ""
-    failed_call: _sandbox.Call | None = None
-    calls_one_that_needs_each: bool = False
+    failed_call: sandbox.Call | None = None
 
 
-class Trials:
-    """Tries a strategy before every round, since what it does may depend on its state and on the round."""
+class DryRun:
+    """Checks the strategy before every round, since what it does may depend on its state and on the round."""
 
     def __init__(self, is_weighted: bool) -> None:
         self._is_weighted, self._is_first = is_weighted, True
-        self._skipped: set[_sandbox.Call] = set()
+        self._skipped: set[sandbox.Call] = set()
 
-    def check(self, wrapped: Wrapped, number: int, base: Model, nodes: list[int]) -> None:
-        strategy = wrapped.strategy
-        if not _wrapped.needs_a_trial(strategy):
+    def check(self, adapter: Adapter, number: int, base: Model, nodes: list[int]) -> None:
+        if not checks.needs_dry_run(adapter.strategy):
             return
         scenarios = [Scenario(number, nodes, 1, 1e6, len(nodes) - 1)]
         if self._is_first:
-            # Refusing now is better than in mid-run, so it also meets more nodes and later rounds.
+            # A refusal is better now than in mid-run, so it also tries later rounds, with about twelve nodes.
             more = nodes + [node for node in range(2, 14) if node not in nodes][len(nodes) :]
             scenarios += [Scenario(number + 1, more, 0.01, 100, 0), Scenario(number + 1000, more, 1, 1e6, 2)]
 
-        def play(given: Given) -> Outcome:
-            def rounds() -> Iterator[tuple[int, list[Reply]]]:
-                return ((each.number, _replies(each, base, self._is_weighted, given)) for each in scenarios)
-
-            return _sandbox.run(lambda: _play(wrapped, rounds()), self._skipped)
+        def run(given: Given) -> Outcome:
+            rounds = ((each.number, _results(each, base, self._is_weighted, given)) for each in scenarios)
+            return sandbox.run(lambda: _observe(adapter, rounds), self._skipped)
 
         try:
-            self._judge(strategy, play)
+            self._judge(adapter.strategy, run)
         except OSError as error:
-            name = type(strategy).__name__
+            name = type(adapter.strategy).__name__
             if self._is_first:
                 raise InputError(
-                    f"hushsum cannot tell whether {name} needs each client's update, since a trial of it on "
-                    f"made-up replies failed: {error}. {OVERRULE}"
+                    f"hushsum cannot tell whether {name} needs each client's update, since a dry run on "
+                    f"made-up replies failed: {error}. {OPT_OUT}"
                 ) from None
-            log.warning("hushsum: %s has passed a trial, but could not be tried again: %s", name, error)
+            log.warning("hushsum: %s has passed a dry run, but could not be tried again: %s", name, error)
         self._is_first = False
 
-    def _judge(self, strategy: object, play: Callable[[Given], Outcome]) -> None:
+    def _judge(self, strategy: object, run: Callable[[Given], Outcome]) -> None:
+        """Raises an `InputError` if the strategy needs each update, and an `OSError` if it cannot tell."""
         while True:
-            each, mean = play("each"), play("mean")
-            # A call such as `torch.save` fails in the sandbox, so the next attempt goes without it.
-            failed = {run.failed_call for run in (each, mean) if run.failed_call and not run.finished}
-            if each.finished or failed <= self._skipped or len(self._skipped) > MOST_SKIPPED:
+            each, mean = run("each"), run("mean")
+            # A call such as `torch.save` fails in the sandbox, so the next attempt skips it.
+            failed = {copy.failed_call for copy in (each, mean) if copy.failed_call and not copy.models}
+            if each.models or failed <= self._skipped or len(self._skipped) > MAX_SKIPPED_CALLS:
                 break
             self._skipped |= failed
 
-        if each.calls_one_that_needs_each:
-            raise _wrapped.needs_each_update(strategy)
-        if mean.finished < each.finished:
+        if each.called_unsupported:
+            raise checks.needs_each_update(strategy)
+        if len(mean.models) < len(each.models):
             if mean.missing_key:
-                raise _wrapped.needs_metric(strategy, mean.missing_key)
-            raise _wrapped.needs_each_update(strategy, f"Given one reply, it raised {mean.error}")
-        if not list(_pairs(each, mean)):
-            raise ChildProcessError(each.error or mean.error)
-        if _distance(each, mean) == 0:
+                raise checks.needs_metric(strategy, mean.missing_key)
+            raise checks.needs_each_update(strategy, f"Given one reply, it raised {mean.error}")
+        if not _pairs(each, mean):
+            raise OSError(each.error or mean.error)
+        if (distance := _distance(each, mean)) == 0:
             return
-        # It may add fresh noise, or have been written for hushsum's one reply and ignore any others.
-        noise = max(_distance(mean, play("mean")) for _ in range(2))
-        if _distance(each, mean) > 100 * noise and not _are_equal(each, play("first")):
-            why = "In a trial on made-up replies, its result depended on more than their weighted mean"
-            raise _wrapped.needs_each_update(strategy, f"{why}. {OVERRULE}")
+        # Two causes are harmless: it adds fresh noise, or it is written for hushsum and reads only one reply.
+        noise = max(_distance(mean, run("mean")) for _ in range(2))
+        if distance > 100 * noise and not _are_equal(each, run("first")):
+            why = "In a dry run on made-up replies, its result depended on more than their weighted mean"
+            raise checks.needs_each_update(strategy, f"{why}. {OPT_OUT}")
 
 
 class _AnyMetrics(dict[str, Any]):
-    """Has whatever metric a strategy asks for, so that one which weights nodes by their loss shows it."""
+    """Has a value for every key, which exposes a strategy that weights the nodes by a metric such as loss."""
 
     def __init__(self, value: float) -> None:
         self._value = value
@@ -135,17 +132,11 @@ class _AnyMetrics(dict[str, Any]):
         return self[key]
 
 
-def _replies(scenario: Scenario, base: Model, is_weighted: bool, given: Given) -> list[Reply]:
-    """The nodes share five models among them, so that many nodes take no more memory than a few."""
+def _results(scenario: Scenario, base: Model, is_weighted: bool, given: Given) -> list[TrainResult]:
+    """The made-up replies. The nodes share five models, so that many take no more memory than a few."""
     nodes, random = scenario.nodes, np.random.default_rng(scenario.number)
-    moves = [
-        -2 * scenario.spread,
-        -scenario.spread,
-        -7 * scenario.spread,
-        -4 * scenario.spread,
-        scenario.outlier,
-    ]
-    choices = np.where(np.arange(len(nodes)) == scenario.outlier_at, 4, np.arange(len(nodes)) % 4)
+    moves = [*(-times * scenario.spread for times in (2, 1, 7, 4)), scenario.outlier]
+    choices = [4 if at == scenario.outlier_at else at % 4 for at in range(len(nodes))]
     weights = random.permutation(len(nodes)) * 7 + 10 if is_weighted else np.ones(len(nodes), int)
     shares = np.bincount(choices, weights, len(moves)) / weights.sum()
 
@@ -154,50 +145,51 @@ def _replies(scenario: Scenario, base: Model, is_weighted: bool, given: Given) -
         total = np.zeros(array.shape)
         for record, move, share in zip(records, moves, shares, strict=True):
             moved = (array + move * random.uniform(0.5, 1.5, array.shape)).astype(array.dtype)
-            record.update(store({name: moved}) if given != "mean" else {})
+            record.update(to_array_record({name: moved}) if given != "mean" else {})
             total += share * moved if share else 0
-        mean.update(store({name: total.astype(array.dtype)}))
+        mean.update(to_array_record({name: total.astype(array.dtype)}))
     if given == "mean":
-        return [Reply(nodes[0], mean, int(weights.sum()), {})]
-    replies = [
-        Reply(node, ArrayRecord(dict(records[choice])), int(weight), _AnyMetrics(random.uniform(0.1, 1)))
-        for node, choice, weight in zip(nodes, choices, weights, strict=True)
+        return [TrainResult(nodes[0], mean, int(weights.sum()), {})]
+    results = [
+        TrainResult(node, ArrayRecord(dict(records[at])), int(weight), _AnyMetrics(random.uniform(0.1, 1)))
+        for node, at, weight in zip(nodes, choices, weights, strict=True)
     ]
-    return replies if given == "each" else replies[:1]
+    return results if given == "each" else results[:1]
 
 
-def _play(wrapped: Wrapped, rounds: Iterator[tuple[int, list[Reply]]]) -> Outcome:
-    """Runs in the sandbox."""
+def _observe(adapter: Adapter, rounds: Iterable[tuple[int, list[TrainResult]]]) -> Outcome:
+    """Runs in the sandbox, and watches every call of an aggregating method through Python's profiler hook."""
     outcome = Outcome()
 
     def watch(frame: FrameType, event: str, returned: Any) -> None:
-        if frame.f_code.co_name in _wrapped.AGGREGATE:
-            outcome.calls_one_that_needs_each |= frame.f_code in _wrapped.NEED_EACH_UPDATE
+        if frame.f_code.co_name in AGGREGATE_METHODS:
+            outcome.called_unsupported |= frame.f_code in checks.UNSUPPORTED_CODE
             if event == "return" and isinstance(returned, tuple):
-                outcome.models[-1].append(_sample(returned[0]))
+                outcome.inner_models[-1].append(_sample(returned[0]))
 
     try:
-        for number, replies in rounds:
-            outcome.models.append([])
+        for number, results in rounds:
+            outcome.inner_models.append([])
             sys.setprofile(watch)
-            arrays, _ = wrapped.aggregate(number, replies)
+            arrays, _ = adapter.aggregate(number, results)
             sys.setprofile(None)
-            outcome.models[-1].append(_sample(arrays))
-            outcome.finished += 1
+            outcome.models.append(_sample(arrays))
     except BaseException as error:  # noqa: BLE001
         outcome.error, outcome.failed_call = repr(error), _failed_call(error)
         outcome.missing_key = str(error) if isinstance(error, KeyError) else ""
     return outcome
 
 
-def _failed_call(error: BaseException) -> _sandbox.Call | None:
-    """The call of another package's function, if any, in which the strategy's own code failed."""
+def _failed_call(error: BaseException) -> sandbox.Call | None:
+    """The last call in the traceback that goes from the user's package into a library, if there is one."""
     frames = list(traceback.walk_tb(error.__traceback__))
-    packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames]
-    own = {packages[at] for at, (frame, _) in enumerate(frames) if frame.f_code.co_name in _wrapped.AGGREGATE}
-    for at in reversed(range(len(frames) - 1)):
-        if packages[at] in own - {"flwr"} and packages[at + 1] not in {*own, "flwr", "hushsum"}:
-            return _sandbox.Call.of(frames[at + 1][0], *frames[at])
+    modules = {frame: frame.f_globals.get("__name__", "") for frame, _ in frames}
+    package = {frame: module.partition(".")[0] for frame, module in modules.items()}
+    own = {package[frame] for frame, _ in frames if frame.f_code.co_name in AGGREGATE_METHODS} - {"flwr"}
+    for (callee, _), (caller, line) in itertools.pairwise(reversed(frames)):
+        if package[caller] in own and package[callee] not in {*own, "flwr", "hushsum"}:
+            function = callee.f_code.co_filename, callee.f_code.co_firstlineno
+            return sandbox.Call(modules[callee], function, (caller.f_code.co_filename, line))
     return None
 
 
@@ -208,11 +200,12 @@ def _sample(model: ArrayRecord | Parameters | None) -> Sample:
     return [array.ravel()[:: array.size // SAMPLE_VALUES + 1].astype(np.float64) for array in arrays]
 
 
-def _pairs(first: Outcome, second: Outcome) -> Iterator[tuple[Sample, Sample]]:
-    """The models to compare. Of a round that an error cut short, they are those returned until then."""
-    for at, (ours, theirs) in enumerate(zip(first.models, second.models, strict=False)):
-        is_whole = at < min(first.finished, second.finished)
-        yield from [(ours[-1], theirs[-1])] if is_whole else zip(ours, theirs, strict=False)
+def _pairs(first: Outcome, second: Outcome) -> list[tuple[Sample, Sample]]:
+    """The models to compare. In a scenario that an error cut short, they are the inner ones."""
+    pairs = list(zip(first.models, second.models, strict=False))
+    for ours, theirs in list(zip(first.inner_models, second.inner_models, strict=False))[len(pairs) :]:
+        pairs += zip(ours, theirs, strict=False)
+    return pairs
 
 
 def _distance(first: Outcome, second: Outcome) -> float:
@@ -222,7 +215,7 @@ def _distance(first: Outcome, second: Outcome) -> float:
         if [len(values) for values in ours] != [len(values) for values in theirs]:
             return np.inf
         for one, other in zip(ours, theirs, strict=True):
-            # A mask of the most negative float can overflow in one order of adding and not in another.
+            # Huge values are ignored: an attention mask can overflow in one order of adding and not another.
             if (usable := (np.abs(one) < 1e30) & (np.abs(other) < 1e30)).any():
                 gap, size = np.abs(one[usable] - other[usable]).mean(), np.abs(other[usable]).mean()
                 largest = max(largest, gap - 1e-4 * size - 1e-6)
@@ -230,8 +223,5 @@ def _distance(first: Outcome, second: Outcome) -> float:
 
 
 def _are_equal(first: Outcome, second: Outcome) -> bool:
-    pairs = list(_pairs(first, second))
-    return bool(pairs) and all(
-        len(ours) == len(theirs) and all(map(partial(np.array_equal, equal_nan=True), ours, theirs))
-        for ours, theirs in pairs
-    )
+    pairs = [[[values.tobytes() for values in model] for model in pair] for pair in _pairs(first, second)]
+    return bool(pairs) and all(ours == theirs for ours, theirs in pairs)

@@ -1,13 +1,9 @@
-"""Takes a model of any dtypes through a strategy, whose arithmetic is that of floats."""
-
-from typing import Any
+"""Casts the aggregate to floats for the strategy, and the strategy's output back to the model's dtypes."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..._common.model import Model
-
-Tensor = NDArray[Any]
+from ..._common.model import Model, Tensor
+from . import checks
 
 EXACT_INTEGERS = 2**53
 """A float64 holds every integer up to here."""
@@ -18,35 +14,28 @@ def widened(model: Model) -> Model:
     return {name: _widened(tensor) for name, tensor in model.items()}
 
 
-class Casts:
-    """Gives a strategy's models the dtypes of the global model, and undoes what its floats did to them."""
+class DtypeRestorer:
+    """Remembers which tensors the nodes have ever changed, so that frozen ones stay exactly as they are."""
 
     def __init__(self) -> None:
-        self._moved: set[str] = set()
+        self._changed: set[str] = set()
 
-    def narrowed(
-        self,
-        output: Model,
-        base: Model,
-        aggregate: Model,
-        weight: int,
-        *,
-        is_deterministic: bool,
-        is_noisy: bool,
-    ) -> Model:
-        """The `output` of a strategy that was given the `aggregate`, widened, as a reply of this `weight`.
+    def restore(self, strategy: object, output: Model, base: Model, aggregate: Model, weight: int) -> Model:
+        """Casts back the `output` of a strategy that was given the widened `aggregate` and this `weight`.
 
-        Only if the strategy is known to be deterministic may the aggregate's exact values stand in for its
-        output. Otherwise they could get past noise that is smaller than the spacing of large floats.
+        The aggregate's exact values replace the output only if the strategy is known to add no noise. Noise
+        can be too small to change a large float, and the exact integer would then reveal what it should hide.
         """
-        self._moved |= {name for name in base if not np.array_equal(aggregate[name], base[name])}
+        is_deterministic, is_noisy = checks.is_deterministic(strategy), checks.adds_noise(strategy)
+        self._changed |= {name for name in base if not np.array_equal(aggregate[name], base[name])}
         model = dict(output)
         for name, old in base.items():
             if name not in output or output[name].shape != old.shape:
                 continue
             is_float, given = old.dtype.kind == "f", _widened(aggregate[name])
-            # Noise would spoil a mask or an index, and without noise they would give the nodes away.
-            if (is_noisy and not is_float) or (is_deterministic and name not in self._moved):
+            # Under noise an integer tensor keeps its old value: noise would spoil a mask or an index, and the
+            # exact aggregate would get round the noise.
+            if (is_noisy and not is_float) or (is_deterministic and name not in self._changed):
                 model[name] = old
             elif is_deterministic and np.array_equal(output[name], given):
                 model[name] = aggregate[name]
@@ -65,14 +54,14 @@ def _widened(tensor: Tensor) -> Tensor:
 
 
 def _floats(new: Tensor, old: Tensor) -> Tensor:
-    """A step stops at the end of the dtype, and a frozen infinity, as in an attention mask, stays."""
+    """Clamps to the dtype's range. An infinity in the global model, as in an attention mask, stays."""
     most = np.finfo(old.dtype).max
     new = np.where(np.isfinite(new), new.clip(-most, most), new)
     return np.where(np.isfinite(old), new, old).astype(old.dtype)
 
 
 def _integers(new: Tensor, old: Tensor) -> Tensor:
-    """The nearest integers in the dtype. Where a float is too coarse, its distance from `old` counts."""
+    """Rounds and clamps. A value too large to be exact as a float is taken as a change from `old`."""
     new = np.rint(np.where(np.isnan(new), old, new).astype(np.float64))
     lowest, highest = (0, 1) if old.dtype.kind == "b" else (np.iinfo(old.dtype).min, np.iinfo(old.dtype).max)
     integers = np.asarray(new.clip(max(lowest, -EXACT_INTEGERS), min(highest, EXACT_INTEGERS))).astype(

@@ -1,7 +1,8 @@
 """Runs a function in a fork of this process, where it changes no memory, file or connection of the original.
 
-It keeps honest code from doing harm by accident, such as saving a checkpoint of made-up values. It is no
-defence against hostile code.
+It keeps a dry run from doing harm by accident, such as saving a checkpoint of made-up values. It is no
+defence against hostile code. Python's usual ways to write a file seem to work, and do nothing. Other ways to
+reach outside the process raise an exception, and the caller can try again with that call skipped.
 """
 
 import builtins
@@ -18,41 +19,46 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Collection
-from types import CodeType, FrameType, FunctionType
-from typing import Any, NamedTuple, Self, TypeVar
+from types import FunctionType
+from typing import Any, NamedTuple, TypeVar
+from unittest.mock import MagicMock
 
 T = TypeVar("T")
 
 LIMIT_SECONDS = 600
-FILE_CHANGES = ("mkdir", "rename", "replace", "remove", "unlink", "rmdir", "link", "symlink", "truncate")
-FILE_CHANGES_IN_PLACE = ("chmod", "utime", "fsync")
+FILE_CALLS: tuple[str, ...] = (
+    "mkdir",
+    "rename",
+    "replace",
+    "remove",
+    "unlink",
+    "rmdir",
+    "link",
+    "symlink",
+    "truncate",
+)
+FILE_CALLS += ("chmod", "utime", "fsync")
 PROCESS_CALLS = ("system", "fork", "exec", "posix_spawn", "kill", "killpg")
 
 
 class Call(NamedTuple):
-    """One line's call of a Python function, named in a way that holds from one fork to the next."""
+    """A call of a Python function. It and its caller are named by file and line, which all forks share."""
 
     module: str
     function: tuple[str, int]
     caller: tuple[str, int]
 
-    @classmethod
-    def of(cls, frame: FrameType, caller: FrameType, line: int) -> Self:
-        return cls(
-            frame.f_globals.get("__name__", ""), _place(frame.f_code), (caller.f_code.co_filename, line)
-        )
-
 
 class Stalled(BaseException):
-    """Not an `Exception`, which a loop that retries would swallow."""
+    """The fork is waiting. It is not an `Exception`, since a loop that retries would swallow that."""
 
 
 def run(call: Callable[[], T], skipped: Collection[Call]) -> T:
-    """The result of `call`, in which the `skipped` calls do nothing, or else an `OSError`."""
+    """Returns the result of `call`, or raises an `OSError`. The `skipped` calls do nothing in the fork."""
     if not hasattr(os, "fork"):
         raise OSError("this system cannot fork a process")
     results, sender = multiprocessing.Pipe(duplex=False)
-    # Python and JAX warn that the fork lacks their threads. A wait for one ends in `Stalled`.
+    # Python and JAX warn that a fork could wait forever for their threads. `_interrupt_waits` prevents that.
     with warnings.catch_warnings(action="ignore"):
         child = os.fork()
     if child == 0:
@@ -80,14 +86,14 @@ def run(call: Callable[[], T], skipped: Collection[Call]) -> T:
 def _isolate(keep: int) -> None:
     _detach_descriptors(keep)
     _deny_descriptors()
-    for name in FILE_CHANGES + FILE_CHANGES_IN_PLACE:
+    for name in FILE_CALLS:
         setattr(os, name, lambda *_, **__: None)
-    # For the rest, and for code that imported those functions by name.
-    denied = {f"os.{name}" for name in FILE_CHANGES + FILE_CHANGES_IN_PLACE + PROCESS_CALLS}
+    # Code that imported those functions by name still has the real ones, so an audit hook stops them.
+    denied = {f"os.{name}" for name in FILE_CALLS + PROCESS_CALLS}
 
     def deny(event: str, _arguments: object) -> None:
         if event in denied:
-            raise PermissionError(f"{event} is not allowed in a trial")
+            raise PermissionError(f"{event} is not allowed in a dry run")
 
     sys.addaudithook(deny)
     logging.disable()
@@ -98,7 +104,7 @@ def _isolate(keep: int) -> None:
 
 
 def _detach_descriptors(keep: int) -> None:
-    """Logs go on being written, to nowhere. Databases and sockets, which are also read, refuse writes."""
+    """Points every open file at /dev/null. Writes to a log succeed, and to a database or socket fail."""
     import fcntl
 
     inherited = {int(name) for name in os.listdir("/dev/fd")}  # noqa: PTH208
@@ -110,13 +116,14 @@ def _detach_descriptors(keep: int) -> None:
 
 
 def _deny_descriptors() -> None:
-    """With no descriptor to spare, not even native code can open a file or a socket. Python may read."""
+    """Sets the limit on open files to 0, so that not even native code can open a file or a socket. The limit
+    is lifted only while Python imports, lists a folder or calls `open`, which writes to /dev/null."""
     import resource
 
     usual = resource.getrlimit(resource.RLIMIT_NOFILE)
     real_open = io.open
 
-    def allowed(function: Callable[..., T]) -> Callable[..., T]:
+    def with_usual_limit(function: Callable[..., T]) -> Callable[..., T]:
         @functools.wraps(function)
         def call(*args: Any, **keywords: Any) -> T:
             before = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -128,57 +135,48 @@ def _deny_descriptors() -> None:
 
         return call
 
-    def open_to_read(file: Any, mode: str = "r", *args: Any, **keywords: Any) -> Any:
+    def safe_open(file: Any, mode: str = "r", *args: Any, **keywords: Any) -> Any:
         if set(mode) & set("wax+"):
             file, mode, keywords = os.devnull, mode.replace("x", "w"), keywords | {"opener": None}
         return real_open(file, mode, *args, **keywords)
 
-    vars(builtins)["open"] = vars(io)["open"] = allowed(open_to_read)
+    vars(builtins)["open"] = vars(io)["open"] = with_usual_limit(safe_open)
     for module, name in ((os, "listdir"), (os, "scandir"), (importlib._bootstrap, "_find_and_load")):
-        setattr(module, name, allowed(getattr(module, name)))
+        setattr(module, name, with_usual_limit(getattr(module, name)))
     resource.setrlimit(resource.RLIMIT_NOFILE, (0, usual[1]))
 
 
-def _place(code: CodeType) -> tuple[str, int]:
-    return code.co_filename, code.co_firstlineno
-
-
-_detoured: dict[int, tuple[FunctionType, set[tuple[str, int]]]] = {}
-"""By the id of its new code, a copy of each function as it was, and the callers that skip it."""
-
-
 def _skip(calls: Collection[Call]) -> None:
-    """Replaces the code of the functions, since their callers may know them under any name."""
     for call in calls:
+        # The strategy may import the module only when it needs it.
         with contextlib.suppress(ImportError, ValueError):
             importlib.import_module(call.module)
     for function in [each for each in gc.get_objects() if type(each) is FunctionType] if calls else []:
-        code = function.__code__
-        if callers := {call.caller for call in calls if call.function == _place(code)}:
-            original = FunctionType(
-                code, function.__globals__, None, function.__defaults__, function.__closure__
-            )
-            original.__kwdefaults__ = function.__kwdefaults__
-            function.__code__ = _detour.__code__.replace(co_freevars=code.co_freevars)
-            _detoured[id(function.__code__)] = original, callers
+        place = function.__code__.co_filename, function.__code__.co_firstlineno
+        if callers := {call.caller for call in calls if call.function == place}:
+            _stub(function, callers)
 
 
-def _detour(*args: object, **keywords: object) -> object:
-    # This runs among another module's globals.
-    import sys
-    from unittest.mock import MagicMock
+def _stub(function: FunctionType, callers: set[tuple[str, int]]) -> None:
+    """Makes a function do nothing for these callers. They may know it by any name, so its code changes."""
+    code = function.__code__
+    original = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
+    original.__kwdefaults__ = function.__kwdefaults__
 
-    from hushsum.flower._server.wrapped.sandbox import _detoured  # noqa: PLW0406
+    def stub(*args: object, **keywords: object) -> object:
+        caller = sys._getframe(2)
+        if (caller.f_code.co_filename, caller.f_lineno) not in callers:
+            return original(*args, **keywords)
+        return None if code.co_name == "__init__" else MagicMock()
 
-    caller = sys._getframe(1)
-    original, callers = _detoured[id(sys._getframe().f_code)]
-    if (caller.f_code.co_filename, caller.f_lineno) not in callers:
-        return original(*args, **keywords)
-    return None if original.__name__ == "__init__" else MagicMock()
+    # The new code runs with the function's own globals and closure, so the stub comes as a default argument.
+    forward = (lambda *args, _stub, **keywords: _stub(*args, **keywords)).__code__
+    function.__code__ = forward.replace(co_freevars=code.co_freevars)
+    function.__kwdefaults__ = {"_stub": stub}
 
 
 def _interrupt_waits() -> None:
-    """A fork has no other threads and no connections, so what it waits for will never come."""
+    """Raises `Stalled` after a second without work. A fork has no threads or connections to wait for."""
     used = time.process_time()
 
     def check(*_: object) -> None:
