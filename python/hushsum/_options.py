@@ -1,4 +1,4 @@
-"""Keywords, as the words of the command line. Rust parses and checks them."""
+"""The keywords that set a rule's options. Rust checks their types and values."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -52,11 +52,15 @@ class PlanOptions(Settings, total=False):
     latency: float | str | None
 
 
-def words(rule: str, options: Mapping[str, object], known: Iterable[str]) -> list[str]:
+Keywords = dict[str, object]
+"""A rule, under the key "rule", and its options, in Python's own types."""
+
+
+def keywords(rule: str, options: Mapping[str, object], known: Iterable[str]) -> Keywords:
     """The rule and its options, which must be among the `known`."""
-    if not isinstance(rule, str) or rule.startswith("-"):
+    if not isinstance(rule, str):
         raise InputError('the first argument is the name of a rule, such as "mean" or "median"')
-    spelled = [rule]
+    converted: Keywords = {"rule": rule}
     for name, value in options.items():
         if name not in known:
             raise InputError(f"there is no option {name!r} here; there are {', '.join(sorted(known))}")
@@ -65,16 +69,11 @@ def words(rule: str, options: Mapping[str, object], known: Iterable[str]) -> lis
                 f"weights are matched to updates by position, so give a list, not a {type(value).__name__}; "
                 "reindex labelled weights to the order of the updates first"
             )
-        flag, value = "--" + name.replace("_", "-"), _builtin(value)
-        if value is True:
-            spelled.append(flag)
-        elif isinstance(value, Iterable) and not isinstance(value, str):
-            items = [str(_builtin(item)) for item in value]
-            if items or name == "weights":
-                spelled.append(f"{flag}={','.join(items)}")
-        elif value is not None and (value is not False or name not in ("clip", "sampled")):
-            spelled.append(f"{flag}={value}")
-    return spelled
+        value = _builtin(value)
+        if isinstance(value, Iterable) and not isinstance(value, str):
+            value = [_builtin(item) for item in value]
+        converted[name] = value
+    return converted
 
 
 def is_positional(items: object) -> bool:

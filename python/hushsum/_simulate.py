@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar, Unpack
 from . import _native
 from ._errors import InputError
 from ._leaves import is_torch_memory, leaf
-from ._options import PlainOptions, PlanOptions, SimulateOptions, is_positional, words
+from ._options import PlainOptions, PlanOptions, SimulateOptions, is_positional, keywords
 from ._tensors import Form, Raw, flatten, flatten_base
 from ._tree import Tree
 
@@ -39,18 +39,18 @@ def simulate(
     `base`, the rule applies to the differences from that model. The options and the report are those of
     `hushsum simulate`. Without updates, `parties` and `dim` generate some.
     """
-    spelled = words(rule, options, SimulateOptions.__optional_keys__)
+    given = keywords(rule, options, SimulateOptions.__optional_keys__)
     sizes = [size for size in (options.get("parties"), options.get("dim")) if size is not None]
     if len(sizes) != (2 if updates is None else 0):
         raise InputError("give either the updates, or both parties and dim")
     if updates is None:
         import numpy as np
 
-        values, report = _native.simulate(spelled, None, flatten_base(base))
+        values, report = _native.simulate(given, None, flatten_base(base))
         form = Form(np.frombuffer(values["arr_0"], np.float32))
     else:
         form, raw, raw_base = _flatten_all(updates, base)
-        values, report = _native.simulate(spelled, raw, raw_base)
+        values, report = _native.simulate(given, raw, raw_base)
     return Result(form.fill(values), json.loads(report))
 
 
@@ -58,9 +58,9 @@ def plain(
     rule: str, updates: Iterable[Update], *, base: Update | None = None, **options: Unpack[PlainOptions]
 ) -> Update:
     """Bit for bit the value of `simulate` without faults, computed in the clear. It is for experiments."""
-    spelled = words(rule, options, PlainOptions.__optional_keys__)
+    given = keywords(rule, options, PlainOptions.__optional_keys__)
     form, raw, raw_base = _flatten_all(updates, base)
-    value: Update = form.fill(_native.plain(spelled, raw, raw_base))
+    value: Update = form.fill(_native.plain(given, raw, raw_base))
     return value
 
 
@@ -75,9 +75,9 @@ def plan(
     sizes = [size for size in (like, options.get("dim")) if size is not None]
     if len(sizes) > 1 or (not sizes and base is None):
         raise InputError("give either dim or like, or only a base")
-    spelled = words(rule, {"parties": parties, **options}, PlanOptions.__optional_keys__ | {"parties"})
+    given = keywords(rule, {"parties": parties, **options}, PlanOptions.__optional_keys__ | {"parties"})
     specs = None if like is None else Form(like).specs
-    report: dict[str, Any] = json.loads(_native.plan(spelled, specs, flatten_base(base)))
+    report: dict[str, Any] = json.loads(_native.plan(given, specs, flatten_base(base)))
     return report
 
 

@@ -2,45 +2,40 @@
 
 use std::fmt::Display;
 
+use hushsum::Spelling;
 use pyo3::prelude::*;
 
 pyo3::import_exception!(hushsum._errors, InputError);
 pyo3::import_exception!(hushsum._errors, AggregationError);
 
-/// The caller's settings or tensors are at fault.
+/// The caller's settings or tensors are at fault, and the cause has no code.
 pub fn input(error: impl Display) -> PyErr {
-    InputError::new_err(with_keywords(&error.to_string()))
+    InputError::new_err(error.to_string())
 }
 
-pub fn failure(error: impl Display, parties: Vec<usize>) -> PyErr {
-    AggregationError::new_err((with_keywords(&error.to_string()), parties))
+/// `message` is the cause, or an error around it.
+fn coded(message: impl Display, cause: &hushsum::InputError) -> PyErr {
+    let hint = cause.hint(Spelling::Keyword).map(|hint| format!("; {hint}")).unwrap_or_default();
+    InputError::new_err((format!("{message}{hint}"), cause.code()))
 }
 
 pub fn core(error: impl Into<hushsum::Error>) -> PyErr {
     match error.into() {
-        hushsum::Error::Input(error) => InputError::new_err((error.to_string(), error.code())),
-        hushsum::Error::Aggregation(error) => failure(&error, error.named().to_vec()),
+        hushsum::Error::Input(cause) => coded(&cause, &cause),
+        hushsum::Error::Aggregation(cause) => {
+            AggregationError::new_err((cause.to_string(), cause.named().to_vec()))
+        }
     }
 }
 
 pub fn net(error: hushsum_net::Error) -> PyErr {
     match &error {
         hushsum_net::Error::Failed { left_out, .. } => {
-            failure(&error, left_out.iter().map(|missing| missing.party).collect())
+            let parties: Vec<usize> = left_out.iter().map(|missing| missing.party).collect();
+            AggregationError::new_err((error.to_string(), parties))
         }
+        hushsum_net::Error::Input(cause) => coded(&error, cause),
+        hushsum_net::Error::Refused { error: cause, .. } => coded(&error, cause),
         _ => input(error),
     }
-}
-
-pub fn command(error: hushsum_cli::embed::Error) -> PyErr {
-    if error.is_failure() { failure(&error, error.named().to_vec()) } else { input(error) }
-}
-
-/// Spells options as Python does: `--max-weight` becomes `max_weight`.
-fn with_keywords(message: &str) -> String {
-    let respell = |word: &str| match word.split_once("--") {
-        Some((before @ ("" | "(" | "'"), name)) => format!("{before}{}", name.replace('-', "_")),
-        _ => word.into(),
-    };
-    message.split(' ').map(respell).collect::<Vec<_>>().join(" ")
 }

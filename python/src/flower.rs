@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use hushsum::crypto::{Secret, Signature};
-use hushsum::{Identity, MemoryLedger, PublicKey, wire};
-use hushsum_cli::embed;
+use hushsum::{Identity, MemoryLedger, PublicKey, Setting, wire};
 use hushsum_net::Draft;
 use pyo3::prelude::*;
 
 use crate::error;
 use crate::job::Federation;
+use crate::keywords::Keywords;
 use crate::site::Site;
 
 const INTRODUCTION: &str = "flower introduction";
@@ -41,8 +41,9 @@ pub fn member_keys(federation: &Federation) -> Vec<Vec<u8>> {
 
 /// The text of a federation file for these keys.
 #[pyfunction]
-pub fn draft_federation(words: Vec<String>, keys: Vec<[u8; 32]>) -> PyResult<String> {
-    let (rule, options) = embed::settings(&words).map_err(error::command)?;
+pub fn draft_federation(keywords: Keywords, keys: Vec<[u8; 32]>) -> PyResult<String> {
+    let draft = Draft { options: keywords.options()?, ..Draft::new(keywords.require(Setting::Rule)?) };
+    draft.check(keys.len()).map_err(error::core)?;
     let member = |(number, key)| hushsum_net::Site {
         name: format!("node-{number}"),
         key: PublicKey(key),
@@ -51,7 +52,7 @@ pub fn draft_federation(words: Vec<String>, keys: Vec<[u8; 32]>) -> PyResult<Str
         metrics: None,
     };
     let members: Vec<_> = keys.into_iter().enumerate().map(member).collect();
-    Ok(Draft { options, ..Draft::new(rule) }.text(&members, None))
+    Ok(draft.text(&members, None))
 }
 
 #[pyfunction]

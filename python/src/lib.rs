@@ -3,6 +3,7 @@
 mod error;
 mod flower;
 mod job;
+mod keywords;
 mod machine;
 mod party;
 mod simulate;

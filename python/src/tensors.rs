@@ -33,12 +33,12 @@ pub fn update(py: Python, raw: Raw) -> PyResult<Update> {
             Some(first) => first.clone(),
             None => {
                 let bytes = buffer.map(|buffer| buffer.to_vec(py)).transpose()?.unwrap_or_default();
-                Tensor::from_bytes(dtype, &shape, Tensor::private(bytes)).map_err(error::input)?
+                Tensor::from_bytes(dtype, &shape, Tensor::private(bytes)).map_err(error::core)?
             }
         };
         tensors.insert(name, tensor);
     }
-    Update::new(tensors).map_err(error::input)
+    Update::new(tensors).map_err(error::core)
 }
 
 pub fn optional(py: Python, raw: Option<Raw>) -> PyResult<Option<Update>> {
@@ -46,7 +46,7 @@ pub fn optional(py: Python, raw: Option<Raw>) -> PyResult<Option<Update>> {
 }
 
 pub fn layout(specs: Specs) -> PyResult<Layout> {
-    Layout::new(specs.into_iter().map(spec).collect::<PyResult<Vec<_>>>()?).map_err(error::input)
+    Layout::new(specs.into_iter().map(spec).collect::<PyResult<Vec<_>>>()?).map_err(error::core)
 }
 
 /// Each tensor's bytes, by its name; tied ones share theirs. The caller knows the dtypes and shapes.

@@ -83,6 +83,16 @@ def test_reports_and_results_are_the_commands(command, tmp_path):
         ("mean", scalars(1, 2), {"range": float("nan")}, "range NaN does not fit"),
         ("mean", scalars(1, 2), {"weights": [0.5, 0.5]}, "weights.*whole number"),
         ("mean", scalars(1, 2), {"weights": []}, "weights"),
+        ("mean", scalars(1, 2), {"faulty": True}, "^faulty True does not fit: give a whole number"),
+        ("mean", scalars(1, 2), {"bits": 2**32, "range": 1}, "^bits 4294967296 does not fit.*too large"),
+        ("mean", scalars(1, 2), {"range": "wide"}, "^range 'wide' does not fit: give a number"),
+        ("mean", scalars(1, 2), {"clip": "no"}, "^clip 'no' does not fit: give True or False"),
+        ("mean", scalars(1, 2), {"threat": "honest_keys"}, '^threat .* one of "curious", "honest-keys"'),
+        ("mean", scalars(1, 2), {"drop": 1}, "^drop 1 does not fit: give a list"),
+        ("mean", scalars(1, 2), {"beacon": "no-such.json"}, "no-such.json"),
+        ("mean", scalars(1, 2), {"weights": [1, 9], "max_weight": 2}, "raise max_weight$"),
+        ("mean", [{"--a-b": np.array([np.nan])}] * 2, {}, 'tensor "--a-b"'),
+        ("median", scalars(1, 2, 3, 4), {"dropouts": 1}, "one of the faulty$"),
         ("mean", scalars(1, 2), {"parties": 2}, "either the updates"),
         ("mean", scalars(1, 2), {"on_exit": "fail"}, "^on_exit does not apply"),
         ("mean", None, {"parties": 1000, "dim": 10**11}, "the limit"),
@@ -91,6 +101,23 @@ def test_reports_and_results_are_the_commands(command, tmp_path):
 def test_bad_input_is_named(rule, updates, options, message):
     with pytest.raises(InputError, match=message):
         hushsum.simulate(rule, updates, **options)
+
+
+def test_keywords_take_floats_numpy_numbers_and_units():
+    usual = hushsum.plan("median", parties=1000, dim=7, faulty=100, bandwidth=1000, latency=200)
+    assert usual["link"] | {"time_s": 0} == {"bits_per_s": 1e9, "latency_s": 0.2, "time_s": 0}
+    spelled = {"dim": np.int8(7), "faulty": np.float32(100), "bandwidth": "1Gbit", "latency": "0.2s"}
+    assert hushsum.plan("Median", parties=1e3, bits=None, **spelled) == usual
+    with pytest.raises(InputError, match=r"^server_bandwidth 'fast' does not fit.*100Mbit"):
+        hushsum.plan("mean", parties=3, dim=1, server_bandwidth="fast")
+    with pytest.raises(InputError, match=r"^parties None does not fit"):
+        hushsum.plan("mean", parties=None, dim=1)
+
+
+def test_an_error_has_a_code_for_its_cause():
+    with pytest.raises(InputError) as refusal:
+        hushsum.simulate("mean", scalars(1, 2), weights=[0, 0])
+    assert refusal.value.code == pickle.loads(pickle.dumps(refusal.value)).code == "no-weight"
 
 
 def test_other_threads_run_meanwhile():

@@ -8,8 +8,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use cpu_time::ProcessTime;
-use hushsum::{Inputs, Plan, sum};
-use hushsum_cli::embed;
+use hushsum::{Inputs, Plan, Rule, sum};
 use hushsum_files as files;
 use hushsum_sim::{Engine, Scenario, simulate_plan};
 use serde_json::{Value, json};
@@ -48,6 +47,14 @@ struct Simulate {
     settings: Vec<String>,
 }
 
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+struct RuleAndSettings {
+    rule: Rule,
+    #[command(flatten)]
+    settings: hushsum_cli::Settings,
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     let measured = match Command::parse() {
         Command::Simulate(args) => simulate(args)?,
@@ -59,8 +66,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 fn simulate(args: Simulate) -> Result<Value, Box<dyn Error>> {
     let Simulate { files, output, base, runs, drop, cheat, engine, complete_graph, settings } = args;
-    let (rule, options) = embed::settings(&settings)?;
-    let scenario = Scenario { options, engine, drop, cheat, ..Scenario::new(rule) };
+    let RuleAndSettings { rule, settings } = RuleAndSettings::parse_from(settings);
+    let scenario = Scenario { options: settings.options(), engine, drop, cheat, ..Scenario::new(rule) };
     let opened = files::open_all(&files.iter().chain(&base).map(PathBuf::as_path).collect::<Vec<&Path>>())?;
     let mut updates = files::read_all(&opened)?;
     let base = base.and_then(|_| updates.pop());
@@ -72,7 +79,7 @@ fn simulate(args: Simulate) -> Result<Value, Box<dyn Error>> {
         let (wall, cpu) = (Instant::now(), ProcessTime::now());
         let plan = match complete_graph {
             true => Plan::Sum(sum::Plan::complete(rule, updates.len(), &layout, &scenario.options)?),
-            false => engine.plan_run(rule, updates.len(), &layout, &scenario.options)?,
+            false => scenario.plan(updates.len(), &layout, None)?,
         };
         let simulated = simulate_plan(&scenario, plan, inputs, &mut |_| true)?;
         let (wall_s, cpu_s) = (wall.elapsed().as_secs_f64(), cpu.elapsed().as_secs_f64());

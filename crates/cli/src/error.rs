@@ -3,11 +3,9 @@
 use std::io;
 use std::path::PathBuf;
 
-use hushsum::{AggregationError, InputError, Setting, Spelling};
+use hushsum::{AggregationError, InputError, Spelling};
 use hushsum_files::FileError;
-use hushsum_files::memory::OutOfMemory;
-
-use crate::text;
+use hushsum_sim::TooLarge;
 
 pub const BAD_INPUT: u8 = 2;
 pub const FAILED: u8 = 3;
@@ -21,9 +19,7 @@ pub enum Error {
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
-    Memory(#[from] OutOfMemory),
-    #[error("this simulation would send {}; the limit is {}", text::bytes(*needed), text::bytes(*limit))]
-    Traffic { needed: u128, limit: u128 },
+    TooLarge(#[from] TooLarge),
     #[error("the aggregation failed: {0}")]
     Aggregation(AggregationError),
     #[error(transparent)]
@@ -55,13 +51,10 @@ impl Error {
     }
 
     /// What to try instead, where the message does not say.
-    pub fn hint(&self, spelling: Spelling) -> Option<String> {
+    pub fn hint(&self) -> Option<String> {
         match self {
-            Self::Memory(_) | Self::Traffic { .. } => Some(spelling.spell(format_args!(
-                "use fewer parties or values, a lower {}, or {}; `hushsum plan` predicts the cost without running anything",
-                Setting::Faulty, Setting::Sampled
-            ))),
-            Self::Input(error) => error.hint(spelling),
+            Self::TooLarge(_) => Some(TooLarge::hint(Spelling::Flag)),
+            Self::Input(error) => error.hint(Spelling::Flag),
             _ => None,
         }
     }

@@ -1,14 +1,12 @@
-//! The `hushsum` command, as a library that other programs can embed.
+//! The `hushsum` command, as a library, so that the Python package can install it too.
 
 mod demo;
-pub mod embed;
 mod error;
 mod network;
 mod options;
 mod parse;
 mod plan;
 mod simulate;
-mod small_files;
 mod terminal;
 mod text;
 
@@ -19,6 +17,8 @@ use clap::Parser;
 use hushsum::Spelling;
 
 use crate::error::Error;
+#[doc(hidden)]
+pub use crate::options::Settings;
 
 /// Train one model together without showing anyone your updates.
 #[derive(Parser)]
@@ -76,7 +76,7 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
         Err(Error::Stdout(error)) if error.kind() == io::ErrorKind::BrokenPipe => 0,
         Err(error) => {
             terminal::tell("error", Spelling::Flag.spell(&error));
-            error.hint(Spelling::Flag).inspect(|hint| terminal::tell("hint", hint));
+            error.hint().inspect(|hint| terminal::tell("hint", hint));
             error.status()
         }
     };

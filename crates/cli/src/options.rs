@@ -1,28 +1,37 @@
 //! The rule and its settings, which the commands share.
 
 use hushsum::{OnExit, Options, Rule, Seed, Threat};
+use strum::{EnumMessage, VariantArray};
 
-use crate::parse::{self, choice, whole};
+use crate::parse::{choice, whole};
+use crate::text;
 
 /// What the rules are, for the help of every command that takes one.
-pub const RULES: &str = "\
-Rules through an untrusted server:
-  sum, mean     The weighted sum or mean of the parties that stay
-Rules on committees, with no server, that withstand cheating parties:
-  median        The median of each coordinate; of an even number, either middle value
-  quantile      The value of rank floor(q * N) + 1
-  sign          The sign of the median: -1, 0 or 1
-  bounded-mean  The mean of values that are proved to lie in a range";
-
-#[derive(clap::Args)]
-pub struct RuleArg {
-    /// What to compute: sum, mean, median, quantile, sign or bounded-mean
-    #[arg(value_parser = parse::rule)]
-    pub rule: Rule,
+pub fn rules() -> String {
+    format!(
+        "Rules through an untrusted server:\n{}\nRules on committees, with no server, that withstand cheating parties:\n{}",
+        describe(|rule: &Rule| rule.has_server()),
+        describe(|rule: &Rule| !rule.has_server()),
+    )
 }
 
+/// The variants of an enum that pass `filter`, each beside its doc comment.
+pub fn describe<T: VariantArray + EnumMessage + ToString>(filter: impl Fn(&T) -> bool) -> String {
+    let width = T::VARIANTS.iter().map(|variant| variant.to_string().len()).max().unwrap_or(0);
+    let line = |variant: &T| {
+        let about = variant.get_documentation().unwrap_or_default().replace('\n', " ");
+        text::wrap(format!("  {:width$} ", variant.to_string()), &about)
+    };
+    T::VARIANTS.iter().filter(|variant| filter(variant)).map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn rule_help() -> String {
+    format!("What to compute: {}", Rule::names(|_| true))
+}
+
+/// The options of a rule, as flags.
 #[derive(clap::Args)]
-#[command(next_help_heading = "Settings")]
+#[command(about = None, long_about = None, next_help_heading = "Settings")]
 pub struct Settings {
     /// Parties that may cheat or collude [default: (N-1)/3 for sum and mean; (N-1)/4, at least 1, for
     /// the other rules]
@@ -98,34 +107,21 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The same, as the library takes them.
     pub fn options(&self) -> Options {
-        let Self {
-            faulty,
-            dropouts,
-            threat,
-            max_weight,
-            bits,
-            range,
-            clip,
-            q,
-            seed,
-            on_exit,
-            committees,
-            fanout,
-        } = *self;
         Options {
-            faulty,
-            dropouts,
-            threat,
-            max_weight,
-            bits,
-            range,
-            clip,
-            q,
-            seed,
-            on_exit,
-            committees,
-            fanout,
+            faulty: self.faulty,
+            dropouts: self.dropouts,
+            threat: self.threat,
+            max_weight: self.max_weight,
+            bits: self.bits,
+            range: self.range,
+            clip: self.clip,
+            q: self.q,
+            seed: self.seed,
+            on_exit: self.on_exit,
+            committees: self.committees,
+            fanout: self.fanout,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What users choose.
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+use strum::{Display, EnumMessage, EnumString, IntoStaticStr, VariantArray};
 
 use crate::{InputError, Setting};
 
@@ -18,15 +18,16 @@ macro_rules! named {
 
 named! {
     /// What to compute from the parties' updates, in each coordinate.
-    // Fingerprints hash a rule's position, so a new one goes last.
+    // Fingerprints hash a rule's position, so a new one goes last. Its comment is its line in the command's help.
+    #[derive(EnumMessage)]
     pub enum Rule {
-        /// The weighted sum, through a server.
+        /// The weighted sum of the parties that stay.
         Sum,
-        /// The weighted mean, through a server.
+        /// The weighted mean of the parties that stay.
         Mean,
         /// The median. Of an even number of values it is either middle one, by a coin.
         Median,
-        /// The value of rank `floor(q * parties) + 1`.
+        /// The value of rank floor(q * parties) + 1.
         Quantile,
         /// The sign of the median: -1, 0 or 1.
         Sign,
@@ -68,7 +69,41 @@ named! {
     }
 }
 
+/// Why a name is no rule's.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum UnknownRule {
+    #[error("the rules are {}", Rule::names(|_| true))]
+    NoSuchName,
+    #[error("hushsum calls this rule {0}")]
+    OtherName(Rule),
+    #[error(
+        "hushsum does not have this rule, and it cannot run behind a secure sum, since it needs each party's \
+         update; median withstands poisoned updates and keeps them private"
+    )]
+    NeedsUpdates,
+}
+
 impl Rule {
+    /// The rule of this name, as people type it: in either case, and with hyphens or underscores.
+    pub fn from_name(name: &str) -> Result<Self, UnknownRule> {
+        let name = name.to_ascii_lowercase().replace('_', "-");
+        name.parse().map_err(|_| match name.replace('-', "").as_str() {
+            "avg" | "average" | "fedavg" => UnknownRule::OtherName(Self::Mean),
+            "fedmedian" => UnknownRule::OtherName(Self::Median),
+            "signsgd" => UnknownRule::OtherName(Self::Sign),
+            "krum" | "multikrum" | "bulyan" | "trimmedmean" | "geometricmedian" => UnknownRule::NeedsUpdates,
+            _ => UnknownRule::NoSuchName,
+        })
+    }
+
+    /// The names of the rules that pass `filter`, with commas between them.
+    pub fn names(filter: impl Fn(Self) -> bool) -> String {
+        let rules = Self::VARIANTS.iter().filter(|&&rule| filter(rule));
+        rules.map(Self::to_string).collect::<Vec<_>>().join(", ")
+    }
+
     /// Whether the rule is a masked sum through a server; the others run on committees.
     pub fn has_server(self) -> bool {
         match self {

@@ -16,6 +16,7 @@
 //! ```
 
 mod archive;
+mod beacon;
 mod error;
 mod folder;
 mod format;
@@ -29,6 +30,7 @@ mod safetensors;
 mod strided;
 mod torch;
 
+pub use beacon::read_beacon;
 pub use error::{Fault, FileError};
 pub use input::{TensorFile, open_all, read_all};
 pub use npz::read as read_npz;

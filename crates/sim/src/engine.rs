@@ -31,18 +31,4 @@ impl Engine {
             Self::Bgw => bgw::plan(rule, parties, layout, options).map(Plan::Committee),
         }
     }
-
-    /// As [`plan`](Self::plan), but refuses a size that this engine cannot simulate.
-    pub fn plan_run(
-        self,
-        rule: Rule,
-        parties: usize,
-        layout: &Layout,
-        options: &Options,
-    ) -> Result<Plan, InputError> {
-        match (self, self.plan(rule, parties, layout, options)?) {
-            (Self::Bgw, Plan::Committee(plan)) => bgw::check_size(&plan).map(|()| Plan::Committee(plan)),
-            (_, plan) => Ok(plan),
-        }
-    }
 }

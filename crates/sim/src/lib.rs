@@ -6,6 +6,9 @@
 pub mod bgw;
 pub mod committee;
 mod engine;
+mod forecast;
+mod limits;
+mod links;
 pub mod network;
 mod report;
 mod scenario;
@@ -13,9 +16,14 @@ pub mod sum;
 
 use hushsum::{Error, Identity, Inputs, Plan, Rng, Roster, Session, Update};
 
+pub use committee::{Cheat as CommitteeCheat, Sample};
 pub use engine::Engine;
+pub use forecast::{Forecast, LinkTime, WithBase};
+pub use limits::{TooLarge, check_limits};
+pub use links::{Bandwidth, Latency, LinkError, Links};
 pub use report::{Cpu, Report};
 pub use scenario::{Scenario, generate};
+pub use sum::Cheat as SumCheat;
 
 use crate::network::Usage;
 
@@ -43,17 +51,11 @@ pub fn simulate_with_progress(
     inputs: Inputs,
     progress: &mut dyn FnMut(f64) -> bool,
 ) -> Result<Simulated, Error> {
-    let (rule, layout) = (scenario.rule, inputs.layout(scenario.rule)?);
-    let plan = scenario.engine.plan_run(
-        rule,
-        inputs.updates.len(),
-        &layout,
-        &inputs.complete(rule, &scenario.options),
-    )?;
+    let plan = scenario.plan(inputs.updates.len(), &inputs.layout(scenario.rule)?, inputs.weights)?;
     simulate_plan(scenario, plan, inputs, progress)
 }
 
-/// As [`simulate_with_progress`], on a plan that was made for this scenario and these inputs.
+/// As [`simulate_with_progress`], on what [`Scenario::plan`] gave for these inputs.
 pub fn simulate_plan(
     scenario: &Scenario,
     plan: Plan,

@@ -3,11 +3,11 @@
 use std::str::FromStr;
 
 use hushsum::crypto::Digest;
-use hushsum::{InputError, Options, Rng, Rule, Setting, Update};
+use hushsum::{InputError, Inputs, Layout, Options, Plan, Rng, Rule, Seed, Setting, Update};
 use rayon::prelude::*;
 use strum::VariantArray;
 
-use crate::Engine;
+use crate::{Engine, bgw};
 
 /// A rule, its options, and the faults to stage.
 #[derive(Debug, Clone)]
@@ -20,7 +20,7 @@ pub struct Scenario {
     pub engine: Engine,
     /// Parties that vanish just before they send their input.
     pub drop: Vec<usize>,
-    /// The name of a [`sum::Cheat`](crate::sum::Cheat) or a [`committee::Cheat`](crate::committee::Cheat).
+    /// The name of a [`SumCheat`](crate::SumCheat) or a [`CommitteeCheat`](crate::CommitteeCheat).
     pub cheat: Option<String>,
     /// Parties that misbehave in that way.
     pub cheaters: Vec<usize>,
@@ -37,6 +37,22 @@ impl Scenario {
     pub fn new(rule: Rule) -> Self {
         let (options, engine, drop, cheat, cheaters, beacon, sampled, repeat) = Default::default();
         Self { rule, options, engine, drop, cheat, cheaters, beacon, sampled, repeat }
+    }
+
+    /// The same scenario, with the parties seated by the randomness of a beacon round.
+    pub fn with_beacon(mut self, randomness: Digest) -> Self {
+        (self.beacon, self.options.seed) = (Some(randomness), Seed::Beacon);
+        self
+    }
+
+    /// The plan of a run on updates of this layout, so that it can be refused before they are read or generated.
+    pub fn plan(&self, parties: usize, layout: &Layout, weights: Option<&[u64]>) -> Result<Plan, InputError> {
+        let options = Inputs { weights, ..Inputs::new(&[]) }.complete(self.rule, &self.options);
+        let plan = self.engine.plan(self.rule, parties, layout, &options)?;
+        if let (Engine::Bgw, Plan::Committee(plan)) = (self.engine, &plan) {
+            bgw::check_size(plan)?;
+        }
+        Ok(plan)
     }
 
     pub(crate) fn check(&self, parties: usize) -> Result<(), InputError> {

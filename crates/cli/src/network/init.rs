@@ -9,18 +9,17 @@ use hushsum_net::Draft;
 use hushsum_net::federation::parse_seconds;
 
 use crate::error::Error;
-use crate::options::{RULES, Settings};
-use crate::parse::{self, whole};
+use crate::options::{Settings, rule_help, rules};
+use crate::parse::whole;
 
 #[derive(clap::Args)]
-#[command(allow_negative_numbers = true, after_help = RULES)]
+#[command(allow_negative_numbers = true, after_help = rules())]
 pub struct Args {
     /// The folder for federation.toml; nothing in it is overwritten
     #[arg(value_name = "DIR")]
     folder: PathBuf,
 
-    /// What to compute: sum, mean, median, quantile, sign or bounded-mean
-    #[arg(long, value_parser = parse::rule)]
+    #[arg(long, value_parser = Rule::from_name, help = rule_help())]
     rule: Rule,
 
     /// For a trial on this machine: also write this many members' keys and a server's, on free loopback ports
@@ -51,7 +50,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     let draft =
         Draft { rule: args.rule, options: args.settings.options(), relay: args.relay, timeout: args.timeout };
-    args.from.iter().try_for_each(|entry| crate::small_files::check_toml(entry))?;
+    args.from.iter().try_for_each(|entry| super::toml_size::check(entry))?;
     let federation = match args.parties {
         Some(parties) => draft.create(&args.folder, parties),
         None => draft.assemble(&args.folder, &args.from),

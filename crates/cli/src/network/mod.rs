@@ -6,6 +6,7 @@ pub mod join;
 pub mod keygen;
 mod monitor;
 pub mod serve;
+mod toml_size;
 
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,7 @@ use hushsum_net::{Federation, Key, LeftOut, Report};
 use serde::Serialize;
 
 use crate::error::Error;
-use crate::{small_files, terminal, text};
+use crate::{terminal, text};
 
 /// The most parties that the summary names one by one.
 const MOST_NAMED: usize = 20;
@@ -97,7 +98,7 @@ impl SiteArgs {
 }
 
 fn load(federation: &Path) -> Result<Federation, Error> {
-    small_files::check_toml(federation)?;
+    toml_size::check(federation)?;
     Ok(Federation::load(federation)?)
 }
 

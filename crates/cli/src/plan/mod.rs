@@ -4,24 +4,22 @@ mod parameters;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use hushsum::committee::Alternatives;
-use hushsum::{Cost, DType, InputError, Layout, Plan, Rule, Setting, Traffic, Update};
+use hushsum::{DType, Layout, Rule, Traffic, Update};
 use hushsum_files::TensorFile;
-use hushsum_sim::Engine;
-use serde::Serialize;
+use hushsum_sim::{Bandwidth, Engine, Forecast, Latency, LinkTime, Links, Scenario, WithBase};
 
 use crate::error::Error;
-use crate::options::{RULES, RuleArg, Settings};
-use crate::parse::{self, choice, whole};
+use crate::options::{Settings, rule_help, rules};
+use crate::parse::{choice, whole};
 use crate::text::{self, seconds};
 
 #[derive(clap::Args)]
-#[command(allow_negative_numbers = true, after_help = RULES)]
+#[command(allow_negative_numbers = true, after_help = rules())]
 pub struct Args {
-    #[command(flatten)]
-    rule: RuleArg,
+    #[arg(value_parser = Rule::from_name, help = rule_help())]
+    rule: Rule,
 
     /// The number of parties
     #[arg(long, value_name = "N", value_parser = whole::<usize>)]
@@ -39,17 +37,17 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     base: Option<PathBuf>,
 
-    /// A party's link, which what it sends and receives share
-    #[arg(long, value_name = "RATE", value_parser = parse::bandwidth, default_value = "100Mbit")]
-    bandwidth: f64,
+    /// A party's link, which what it sends and receives share [default: 100Mbit]
+    #[arg(long, value_name = "RATE")]
+    bandwidth: Option<Bandwidth>,
 
     /// Sum and mean: the server's link, which all parties share [default: --bandwidth]
-    #[arg(long, value_name = "RATE", value_parser = parse::bandwidth)]
-    server_bandwidth: Option<f64>,
+    #[arg(long, value_name = "RATE")]
+    server_bandwidth: Option<Bandwidth>,
 
-    /// The time that a message takes, one way
-    #[arg(long, value_name = "TIME", value_parser = parse::latency, default_value = "50ms")]
-    latency: Duration,
+    /// The time that a message takes, one way [default: 50ms]
+    #[arg(long, value_name = "TIME")]
+    latency: Option<Latency>,
 
     /// Committee rules: the way in which committees count
     #[arg(long, value_parser = choice::<Engine>(), default_value_t)]
@@ -63,155 +61,71 @@ pub struct Args {
     settings: Settings,
 }
 
-/// All that the command prints, in either form.
-#[derive(Serialize)]
-pub struct Report {
-    rule: Rule,
-    parties: usize,
-    dim: usize,
-    plan: Plan,
-    guarantees: Vec<String>,
-    #[serde(flatten)]
-    cost: Cost,
-    /// The size of one update in the clear.
-    update_bytes: u128,
-    link: Link,
-    /// A sum without a base: about what an ordinary one would make of it, if that is less.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    with_base: Option<WithBase>,
-    /// Committee rules: the busiest party's bytes without the tree.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    alternatives: Option<Alternatives>,
-    /// A sum on the ring: the busiest party's bytes on the complete graph.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    complete_graph: Option<u128>,
-}
-
-/// The time until every party has the result, without computation.
-#[derive(Serialize)]
-struct Link {
-    bits_per_s: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    server_bits_per_s: Option<f64>,
-    latency_s: f64,
-    time_s: f64,
-}
-
-#[derive(Serialize)]
-struct WithBase {
-    party_max: u128,
-    time_s: f64,
-}
-
 pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
     let like = args.like.as_deref().map(TensorFile::open).transpose()?.map(|file| file.layout());
     let base = args.base.as_deref().map(|path| TensorFile::open(path)?.read()).transpose()?;
-    let report = Report::new(args, like, base.as_ref())?;
-    Ok(if args.json { text::json(out, &report) } else { report.print(out) }?)
+    let flat = args.dim.map(|dim| Layout::flat(DType::Float32, dim));
+    let layout = like.or(flat).or(base.as_ref().map(Update::layout)).expect("one of the three is required");
+    let scenario =
+        Scenario { options: args.settings.options(), engine: args.engine, ..Scenario::new(args.rule) };
+    let links =
+        Links { bandwidth: args.bandwidth, server_bandwidth: args.server_bandwidth, latency: args.latency };
+    let forecast = Forecast::new(&scenario, args.parties, &layout, base.as_ref(), links)?;
+    Ok(if args.json { text::json(out, &forecast) } else { print(out, &forecast) }?)
 }
 
-impl Report {
-    /// `like` and `base` stand for the options of those names.
-    pub fn new(args: &Args, like: Option<Layout>, base: Option<&Update>) -> Result<Self, Error> {
-        let (rule, parties) = (args.rule.rule, args.parties);
-        if args.server_bandwidth.is_some() && !rule.has_server() {
-            return Err(InputError::NotForRule { setting: Setting::ServerBandwidth, rule }.into());
-        }
-        let flat = args.dim.map(|dim| Layout::flat(DType::Float32, dim));
-        let layout = like.or(flat).or(base.map(Update::layout)).expect("one of the three is required");
-        base.map_or(Ok(()), |base| layout.check_tensors(&base.layout()))
-            .map_err(|error| InputError::Base(error.into()))?;
-        let plan = args.engine.plan(rule, parties, &layout, &args.settings.options())?.with_base(base)?;
-        let (guarantees, cost) = (plan.guarantees(), plan.cost());
-        let server_bandwidth = args.server_bandwidth.unwrap_or(args.bandwidth);
-        let time_s =
-            |cost: Cost| cost.time_on_link(args.bandwidth, server_bandwidth, args.latency).as_secs_f64();
-        let with_base = match &plan {
-            Plan::Sum(plan) if base.is_none() && plan.double_values() > 0 => {
-                Some(plan.cost_with_ordinary_base())
-            }
-            _ => None,
-        };
-        let link = Link {
-            bits_per_s: args.bandwidth,
-            server_bits_per_s: rule.has_server().then_some(server_bandwidth),
-            latency_s: args.latency.as_secs_f64(),
-            time_s: time_s(cost),
-        };
-        Ok(Self {
-            rule,
-            parties,
-            dim: layout.values(),
-            alternatives: if let Plan::Committee(plan) = &plan { Some(plan.alternatives()) } else { None },
-            complete_graph: match &plan {
-                Plan::Sum(plan) if plan.ring().is_some() => {
-                    Some(plan.on_complete_graph().cost().bytes.party_max)
-                }
-                _ => None,
-            },
-            plan,
-            guarantees,
-            cost,
-            update_bytes: layout.bytes(),
-            link,
-            with_base: with_base
-                .map(|cost| WithBase { party_max: cost.bytes.party_max, time_s: time_s(cost) }),
-        })
-    }
+fn print(out: &mut dyn Write, forecast: &Forecast) -> io::Result<()> {
+    text::section(
+        out,
+        &text::title(forecast.rule, forecast.parties, forecast.dim),
+        &parameters::rows(&forecast.plan),
+    )?;
+    writeln!(out)?;
+    let guarantees: Vec<_> = forecast.guarantees.iter().map(|sentence| ("-", sentence.clone())).collect();
+    text::section(out, "Guarantees", &guarantees)?;
+    writeln!(out)?;
+    text::section(out, "Predicted cost, without faults", &cost_rows(forecast))?;
+    let rows = match (forecast.alternatives, forecast.complete_graph) {
+        (Some(Alternatives { all_to_all, one_committee }), _) => vec![
+            ("All to all", text::bytes(all_to_all)),
+            ("One committee for all", text::bytes(one_committee)),
+        ],
+        (_, Some(all_to_all)) => vec![("All to all", text::bytes(all_to_all))],
+        _ => return Ok(()),
+    };
+    writeln!(out)?;
+    text::section(out, "The busiest party's traffic in other topologies, by the same model", &rows)
+}
 
-    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
-        text::section(out, &text::title(self.rule, self.parties, self.dim), &parameters::rows(&self.plan))?;
-        writeln!(out)?;
-        let guarantees: Vec<_> = self.guarantees.iter().map(|sentence| ("-", sentence.clone())).collect();
-        text::section(out, "Guarantees", &guarantees)?;
-        writeln!(out)?;
-        text::section(out, "Predicted cost, without faults", &self.cost_rows())?;
-        let rows = match (self.alternatives, self.complete_graph) {
-            (Some(Alternatives { all_to_all, one_committee }), _) => vec![
-                ("All to all", text::bytes(all_to_all)),
-                ("One committee for all", text::bytes(one_committee)),
-            ],
-            (_, Some(all_to_all)) => vec![("All to all", text::bytes(all_to_all))],
-            _ => return Ok(()),
-        };
-        writeln!(out)?;
-        text::section(out, "The busiest party's traffic in other topologies, by the same model", &rows)
+fn cost_rows(forecast: &Forecast) -> Vec<(&'static str, String)> {
+    let LinkTime { bits_per_s, server_bits_per_s, latency_s, time_s } = forecast.link;
+    let mut rows =
+        vec![("Rounds", forecast.cost.rounds.to_string()), ("Traffic", text::traffic(&forecast.cost.bytes))];
+    let Traffic { party_max, server, .. } = forecast.cost.download;
+    if server > 0 {
+        rows.push((
+            "Download",
+            format!(
+                "{} more at each party, and {} at the server",
+                text::bytes(party_max),
+                text::bytes(server)
+            ),
+        ));
     }
-
-    fn cost_rows(&self) -> Vec<(&str, String)> {
-        let Link { bits_per_s, server_bits_per_s, latency_s, time_s } = self.link;
-        let mut rows =
-            vec![("Rounds", self.cost.rounds.to_string()), ("Traffic", text::traffic(&self.cost.bytes))];
-        let Traffic { party_max, server, .. } = self.cost.download;
-        if server > 0 {
-            rows.push((
-                "Download",
-                format!(
-                    "{} more at each party, and {} at the server",
-                    text::bytes(party_max),
-                    text::bytes(server)
-                ),
-            ));
-        }
-        if self.update_bytes > 0 {
-            let ratio = self.cost.bytes.party_max as f64 / self.update_bytes as f64;
-            let update = text::bytes(self.update_bytes);
-            rows.push((
-                "Overhead",
-                format!("the busiest party moves {ratio:.2} times its update of {update}"),
-            ));
-        }
-        let server =
-            server_bits_per_s.map(|rate| format!(" ({} at the server)", rate / 1e6)).unwrap_or_default();
-        let link = format!("{} Mbit/s{server} with {} of latency", bits_per_s / 1e6, seconds(latency_s));
-        rows.push(("Time", format!("{} on links of {link}; computation comes on top", seconds(time_s))));
-        if let Some(WithBase { party_max, time_s }) = self.with_base {
-            let (bytes, time) = (text::bytes(party_max), seconds(time_s));
-            rows.push((
-                "With --base",
-                format!("about {bytes} at the busiest party and {time}, for an ordinary model"),
-            ));
-        }
-        rows
+    if forecast.update_bytes > 0 {
+        let ratio = forecast.cost.bytes.party_max as f64 / forecast.update_bytes as f64;
+        let update = text::bytes(forecast.update_bytes);
+        rows.push(("Overhead", format!("the busiest party moves {ratio:.2} times its update of {update}")));
     }
+    let server = server_bits_per_s.map(|rate| format!(" ({} at the server)", rate / 1e6)).unwrap_or_default();
+    let link = format!("{} Mbit/s{server} with {} of latency", bits_per_s / 1e6, seconds(latency_s));
+    rows.push(("Time", format!("{} on links of {link}; computation comes on top", seconds(time_s))));
+    if let Some(WithBase { party_max, time_s }) = forecast.with_base {
+        let (bytes, time) = (text::bytes(party_max), seconds(time_s));
+        rows.push((
+            "With --base",
+            format!("about {bytes} at the busiest party and {time}, for an ordinary model"),
+        ));
+    }
+    rows
 }

@@ -1,27 +1,25 @@
 //! `hushsum simulate`: every party in this process, through the real protocol.
 
-mod limits;
 mod summary;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use hushsum::{DType, InputError, Inputs, Layout, Plan, Update};
+use hushsum::{DType, InputError, Inputs, Layout, Rule};
 use hushsum_files::{Output, TensorFile};
-use hushsum_sim::{Engine, Scenario, Simulated, committee, sum};
-use strum::{EnumMessage, VariantArray};
+use hushsum_sim::{CommitteeCheat, Engine, Scenario, Simulated, SumCheat};
 
 use crate::error::Error;
-use crate::options::{RULES, RuleArg, Settings};
+use crate::options::{Settings, describe, rule_help, rules};
 use crate::parse::{choice, whole};
 use crate::terminal::{self, Progress};
-use crate::{small_files, text};
+use crate::text;
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true, after_help = after_help(), override_usage = USAGE)]
 pub struct Args {
-    #[command(flatten)]
-    rule: RuleArg,
+    #[arg(value_parser = Rule::from_name, help = rule_help())]
+    rule: Rule,
 
     /// One update for each party: a Hugging Face folder or index, .safetensors, .pt, .npz or .npy
     #[arg(value_name = "FILE", required_unless_present_any = ["parties", "dim"], requires = "output")]
@@ -101,16 +99,9 @@ hushsum simulate [OPTIONS] <RULE> <FILE>... --output <FILE>
        hushsum simulate [OPTIONS] <RULE> --parties <N> --dim <D>";
 
 fn after_help() -> String {
-    fn list<Cheat: VariantArray + EnumMessage + ToString>() -> String {
-        let width = Cheat::VARIANTS.iter().map(|cheat| cheat.to_string().len()).max().unwrap_or(0);
-        let line = |cheat: &Cheat| {
-            let about = cheat.get_documentation().unwrap_or_default().replace('\n', " ");
-            text::wrap(format!("  {:width$} ", cheat.to_string()), &about)
-        };
-        Cheat::VARIANTS.iter().map(line).collect::<Vec<_>>().join("\n")
-    }
-    let (sum, committee) = (list::<sum::Cheat>(), list::<committee::Cheat>());
-    format!("{RULES}\n\nCheats for sum and mean:\n{sum}\n\nCheats for the committee rules:\n{committee}")
+    let (rules, sum, committee) =
+        (rules(), describe::<SumCheat>(|_| true), describe::<CommitteeCheat>(|_| true));
+    format!("{rules}\n\nCheats for sum and mean:\n{sum}\n\nCheats for the committee rules:\n{committee}")
 }
 
 pub fn run(args: &Args, out: &mut dyn Write) -> Result<(), Error> {
@@ -132,7 +123,8 @@ impl Args {
         for base in base {
             layout.check_tensors(&base.layout()).map_err(|error| InputError::Base(error.into()))?;
         }
-        let plan = self.plan(&scenario, parties, &layout, !base.is_empty())?;
+        let plan = scenario.plan(parties, &layout, self.weights.as_deref())?;
+        hushsum_sim::check_limits(&scenario, &plan, &layout, !base.is_empty())?;
         let output = self
             .output
             .as_ref()
@@ -164,56 +156,20 @@ impl Args {
         Ok(simulated)
     }
 
-    /// Runs on tensors in memory, or on generated values if there are none.
-    pub fn simulate_on(
-        &self,
-        updates: Option<Vec<Update>>,
-        base: Option<&Update>,
-        progress: &mut dyn FnMut(f64) -> bool,
-    ) -> Result<Simulated, Error> {
-        let scenario = self.scenario()?;
-        let (parties, dim) = self.parties.zip(self.dim).expect("required without files");
-        let layout = match &updates {
-            Some(updates) => Layout::common(updates.iter().map(Update::layout))?,
-            None => Layout::flat(DType::Float32, dim),
-        };
-        let plan =
-            self.plan(&scenario, updates.as_ref().map_or(parties, Vec::len), &layout, base.is_some())?;
-        let updates = updates.unwrap_or_else(|| hushsum_sim::generate(parties, dim, 0));
-        let inputs =
-            Inputs { updates: &updates, weights: self.weights.as_deref(), base, id: self.id.as_deref() };
-        Ok(hushsum_sim::simulate_plan(&scenario, plan, inputs, progress)?)
-    }
-
-    /// Plans a run, and refuses one that is too large for this machine.
-    fn plan(
-        &self,
-        scenario: &Scenario,
-        parties: usize,
-        layout: &Layout,
-        has_base: bool,
-    ) -> Result<Plan, Error> {
-        let weights = Inputs { weights: self.weights.as_deref(), ..Inputs::new(&[]) };
-        let options = weights.complete(scenario.rule, &scenario.options);
-        let plan = scenario.engine.plan_run(scenario.rule, parties, layout, &options)?;
-        limits::check(&plan, parties, layout, scenario.sampled, has_base).map(|()| plan)
-    }
-
     fn scenario(&self) -> Result<Scenario, Error> {
-        let mut scenario = Scenario {
+        let scenario = Scenario {
             options: self.settings.options(),
             engine: self.engine,
             sampled: self.sampled,
             drop: self.faults.drop.clone(),
             cheat: self.faults.cheat.clone(),
             cheaters: self.faults.cheaters.clone(),
-            ..Scenario::new(self.rule.rule)
+            ..Scenario::new(self.rule)
         };
-        if let Some(path) = &self.beacon {
-            let (_, randomness) = small_files::read_beacon(path, hushsum::beacon::identify)?;
-            (scenario.beacon, scenario.options.seed) = (Some(randomness), hushsum::Seed::Beacon);
-        }
-        Ok(scenario)
+        Ok(match &self.beacon {
+            Some(path) => scenario.with_beacon(hushsum_files::read_beacon(path)?),
+            None => scenario,
+        })
     }
 
     /// The library knows parties by number, and users know them by their files.

@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use hushsum_sim::Report;
-use hushsum_sim::committee::Sample;
+use hushsum_sim::{Report, Sample};
 
 use super::Args;
 use crate::text::{self, seconds};

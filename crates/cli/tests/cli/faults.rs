@@ -1,6 +1,6 @@
 //! Parties that drop out or cheat.
 
-use hushsum_sim::{committee, sum};
+use hushsum_sim::{CommitteeCheat, SumCheat};
 use serde_json::json;
 use strum::VariantArray;
 
@@ -59,7 +59,7 @@ fn no_cheat_pushes_the_median_out_of_its_bracket() {
     let updates =
         [50.0, 1.0, 2.0, -50.0, 3.0, 4.0, 5.0, 6.0, 7.0].map(|value| vector(hushsum::DType::Int8, &[value]));
     let files = lab.save_all("npy", &updates);
-    for cheat in committee::Cheat::VARIANTS {
+    for cheat in CommitteeCheat::VARIANTS {
         let report =
             lab.report(&format!("simulate median {files} --cheat {cheat} --cheaters 0,3 -o out.npy"));
         let median = values(&lab.load("out.npy"))[0];
@@ -73,8 +73,8 @@ fn no_cheat_pushes_the_median_out_of_its_bracket() {
 #[test]
 fn the_help_lists_every_cheat() {
     let help = Lab::new().run("simulate --help");
-    let sums = sum::Cheat::VARIANTS.iter().map(ToString::to_string);
-    for cheat in sums.chain(committee::Cheat::VARIANTS.iter().map(ToString::to_string)) {
+    let sums = SumCheat::VARIANTS.iter().map(ToString::to_string);
+    for cheat in sums.chain(CommitteeCheat::VARIANTS.iter().map(ToString::to_string)) {
         assert!(help.contains(&format!("\n  {cheat} ")), "{cheat}");
     }
 }

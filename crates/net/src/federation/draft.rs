@@ -62,6 +62,11 @@ impl Draft {
         Self { rule, options: Options::default(), relay: false, timeout: None }
     }
 
+    /// Checks that the options fit this many members. Parsing the text would too, but its errors speak of a file.
+    pub fn check(&self, members: usize) -> Result<(), InputError> {
+        Plan::new(self.rule, members, &Layout::flat(DType::Float32, 1), &self.options).map(drop)
+    }
+
     /// Writes a federation for one machine: the file, with free loopback ports, `party-0.key` and so on,
     /// and `server.key`. Nothing is written if any of them exists.
     pub fn create(&self, folder: &Path, parties: usize) -> Result<Federation, Error> {
@@ -73,7 +78,7 @@ impl Draft {
             )
             .into());
         }
-        Plan::new(self.rule, parties, &Layout::flat(DType::Float32, 1), &self.options)?;
+        self.check(parties)?;
         let names = (0..parties).map(|party| format!("party-{party}")).chain(["server".into()]);
         let keys: Vec<(String, Key)> = names.map(|name| (name, Key::generate())).collect();
         let mut ports = free_ports();
@@ -109,6 +114,7 @@ impl Draft {
         if self.relay && server.is_none() {
             return Err(FederationError::NoRelay.into());
         }
+        self.check(members.len())?;
         let text = Self { relay: server.is_some(), ..self.clone() }.text(&members, server.as_ref());
         Federation::parse(&text)?.check_reachable()?;
         self.write(folder, &text, &[])
@@ -141,8 +147,10 @@ impl Draft {
             "# A hushsum federation. Every site keeps a copy, and none of it is secret.\n\
              # `hushsum check` prints its fingerprint: read that to each other before the first run.\n\
              version = {VERSION}\n\n\
-             # sum or mean, through a server; median, quantile, sign or bounded-mean, on committees\n\
+             # Through a server: {}. On committees: {}.\n\
              rule = \"{}\"\n\n[options]\n{}\n[timeouts]\n{}",
+            Rule::names(Rule::has_server),
+            Rule::names(|rule| !rule.has_server()),
             self.rule,
             self.options(),
             self.timeouts(),
