@@ -3,8 +3,9 @@
 //! - [`sum`]: a weighted sum or mean through an untrusted server, which survives dropouts.
 //! - [`committee`]: a median, quantile, sign vote or bounded mean with no server, which survives cheaters.
 //!
-//! Each party is a [`Machine`] with no I/O and no clock. [`Plan`] chooses the parameters of any [`Rule`],
-//! and [`plain()`] computes it in the clear:
+//! [`Plan`] chooses the parameters of any [`Rule`], and a [`Job`] joins them to a [`Session`]. Each [`Party`] to
+//! the job, and the [`Server`] of a sum, is a [`Machine`] with no I/O and no clock. [`plain()`] computes a rule
+//! in the clear:
 //!
 //! ```
 //! use hushsum::{Inputs, Options, Rule, Update, plain};
@@ -17,13 +18,11 @@
 //!
 //! The code is unaudited.
 
+// Some of the internals serve only the simulator and the tests.
+#![cfg_attr(not(feature = "internals"), allow(dead_code, unused_imports))]
+
 pub mod beacon;
-pub mod chance;
-pub mod channel;
 pub mod committee;
-pub mod counters;
-pub mod crypto;
-pub mod encoding;
 mod error;
 mod job;
 mod layout;
@@ -43,7 +42,38 @@ mod setting;
 pub mod sum;
 mod tensor;
 mod update;
+
+// Public only with the feature `internals`, and free to change in any release.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod chance;
+#[cfg(not(feature = "internals"))]
+mod chance;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod channel;
+#[cfg(not(feature = "internals"))]
+mod channel;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod counters;
+#[cfg(not(feature = "internals"))]
+mod counters;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod crypto;
+#[cfg(not(feature = "internals"))]
+mod crypto;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod encoding;
+#[cfg(not(feature = "internals"))]
+mod encoding;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
 pub mod wire;
+#[cfg(not(feature = "internals"))]
+mod wire;
 
 pub use crypto::{Identity, PublicKey, Rng};
 pub use error::{AggregationError, Error, InputError};

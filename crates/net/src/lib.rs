@@ -15,12 +15,13 @@
 //! # Ok::<(), hushsum_net::Error>(())
 //! ```
 
+// Some of the internals serve only the command.
+#![cfg_attr(not(feature = "internals"), allow(dead_code, unused_imports))]
+
 mod disk;
 mod driver;
 mod ending;
 mod error;
-pub mod federation;
-pub mod key;
 mod ledger;
 mod link;
 mod lobby;
@@ -31,8 +32,20 @@ mod report;
 mod server;
 mod terms;
 
+// Public only with the feature `internals`, and free to change in any release.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod federation;
+#[cfg(not(feature = "internals"))]
+mod federation;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod key;
+#[cfg(not(feature = "internals"))]
+mod key;
+
 pub use error::{Error, Failure, FileFault};
-pub use federation::{Aggregation, Draft, Federation, Shape, Site};
+pub use federation::{Aggregation, Draft, Federation, FederationError, Fingerprint, Section, Shape, Site};
 pub use key::Key;
 pub use ledger::FileLedger;
 #[cfg(feature = "harness")]

@@ -3,18 +3,39 @@
 //! The parties are the state machines that a deployment runs, and they exchange encoded, encrypted
 //! messages. A cheat wraps an honest party from outside.
 
-pub mod bgw;
-pub mod committee;
+// Some of the internals serve only the tests.
+#![cfg_attr(not(feature = "internals"), allow(dead_code, unused_imports))]
+
 mod engine;
 mod forecast;
 mod limits;
 mod links;
-pub mod network;
 mod report;
 mod scenario;
-pub mod sum;
 
 use hushsum::{Error, Identity, Inputs, Plan, Rng, Roster, Session, Update};
+
+// Public only with the feature `internals`, and free to change in any release.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod bgw;
+#[cfg(not(feature = "internals"))]
+mod bgw;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod committee;
+#[cfg(not(feature = "internals"))]
+mod committee;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod network;
+#[cfg(not(feature = "internals"))]
+mod network;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod sum;
+#[cfg(not(feature = "internals"))]
+mod sum;
 
 pub use committee::{Cheat as CommitteeCheat, Sample};
 pub use engine::Engine;

@@ -87,7 +87,7 @@ impl Job {
         &self.graph.witnesses
     }
 
-    /// Addresses a [`message`](super::message) of this job.
+    /// Addresses a message of this job.
     pub fn envelope(&self, peer: usize, message: &impl Serialize) -> Envelope {
         Envelope { peer, bytes: wire::encode(&(self.header, message)) }
     }

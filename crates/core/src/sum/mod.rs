@@ -18,12 +18,18 @@ mod graph;
 mod guarantees;
 mod job;
 mod keys;
-pub mod message;
 mod plan;
 mod quorum;
 mod server;
 mod shamir;
 mod vector;
+
+// Public only with the feature `internals`, and free to change in any release.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod message;
+#[cfg(not(feature = "internals"))]
+mod message;
 
 pub use certificate::Certificate;
 pub use client::{Certified, Client, Recipient, Site};

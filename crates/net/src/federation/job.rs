@@ -38,6 +38,7 @@ impl Federation {
     /// The job for a transport such as Flower's, where each round takes seconds and the transport sends the next
     /// model itself. To save rounds, segments are long, integer tensors are narrowed, and a search that the file
     /// leaves open has `search_bits` steps for a float32.
+    #[cfg(feature = "internals")]
     #[doc(hidden)]
     pub fn job_for_slow_rounds(&self, mut aggregation: Aggregation, search_bits: u32) -> Result<Job, Error> {
         let mut federation = self.clone();

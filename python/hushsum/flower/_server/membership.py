@@ -16,7 +16,7 @@ from flwr.serverapp import Grid
 
 from ... import _native
 from ..._errors import InputError
-from ..._options import Path, Settings, words
+from ..._options import Path, Settings, keywords
 from ..._simulate import plan
 from ..._transport import Aggregation
 from .._common import log
@@ -30,7 +30,7 @@ MAX_SIMULATED_NODES = 1 << 14
 class Membership:
     def __init__(self, file: Path | None, rule: str, settings: Settings) -> None:
         self._pinned = None if file is None else read_federation(file)
-        self._settings, self._words = settings, words(rule, settings, Settings.__optional_keys__)
+        self._settings, self._keywords = settings, keywords(rule, settings, Settings.__optional_keys__)
         self._keys = set(_native.member_keys(self._pinned) if self._pinned else [])
         self._nonce = secrets.token_hex(16)
         self._simulated_secrets: dict[int, bytes] = {}
@@ -67,7 +67,7 @@ class Membership:
         """The federation for a round with these nodes, and what each node is told of it."""
         if self._pinned:
             return self._pinned, dict.fromkeys(nodes.values(), Pinned(self._pinned.fingerprint))
-        text = _native.draft_federation(self._words, list(nodes))
+        text = _native.draft_federation(self._keywords, list(nodes))
         return parse_federation(text), {
             n: Simulated(text, self._simulated_secrets[n]) for n in nodes.values()
         }

@@ -88,7 +88,7 @@ class Relay:
             return server.result()
         except InputError as error:
             # All weights can be 0, or a client can push the sum beyond its dtype.
-            raise (NoWeightError if "are all 0" in str(error) else AggregationError)(str(error)) from None
+            raise (NoWeightError if error.code == "no-weight" else AggregationError)(str(error)) from None
 
     def _run_committees(self, replies: dict[int, StepReply]) -> Result[Model]:
         now, spare = 0.0, SPARE_EXCHANGES
