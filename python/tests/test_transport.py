@@ -156,12 +156,12 @@ def test_a_cohort_keeps_the_files_promises(federation):
             cohort(mean, members)
 
 
-@pytest.mark.parametrize(("rule", "run_of_version_1"), [("mean", "mean"), ("median", "sign")])
-def test_parties_of_an_earlier_release_are_named(federation, rule, run_of_version_1):
-    vector = Path(__file__).parents[2] / f"crates/harness/vectors/protocol-1/{run_of_version_1}.txt"
+@pytest.mark.parametrize(("rule", "released_run"), [("mean", "mean"), ("median", "sign")])
+def test_parties_of_an_earlier_release_are_named(federation, rule, released_run):
+    vector = Path(__file__).parents[2] / f"crates/harness/vectors/protocol-3/{released_run}.txt"
     opening = bytes.fromhex(re.search(r"party 0 opens: (\w+)", vector.read_text())[1])
     file = federation(rule, 4)
-    aggregation = Aggregation(file, id=run_of_version_1, like=LIKE)
+    aggregation = Aggregation(file, id=released_run, like=LIKE)
     machine = Server(aggregation) if rule == "mean" else Client(aggregation, LIKE, key=key(file, 3))
     machine.step(0, [(0, opening), (1, opening)])
     while not machine.done:

@@ -2,7 +2,7 @@
 //!
 //! The parties fix their roster and name a [`Round`] that has not been published yet. Once it is, anyone
 //! fetches it from any relay, and [`Round::verify`] gives the randomness for
-//! [`Session::beacon`](crate::Session::beacon). A round has one valid signature, so the relay has no say.
+//! [`Session::beacon`](crate::Session::beacon). A round has one valid signature, so no relay can bias it.
 
 use std::time::{Duration, SystemTime};
 

@@ -16,7 +16,7 @@ impl Seed {
         }
     }
 
-    /// That share.
+    /// The share of all seeds for which a plan may be unsafe.
     pub fn risk(self) -> f64 {
         0.5f64.powi(self.security_bits() as i32)
     }
@@ -24,12 +24,12 @@ impl Seed {
 
 /// The first `take` parties of a uniform shuffle of `0..parties`; each `purpose` gives another.
 pub(crate) fn shuffle(seed: &Digest, purpose: (&str, usize), parties: usize, take: usize) -> Vec<usize> {
-    let mut noise = vec![0u128; take];
-    Secret::new(*seed).derive("shuffle", &purpose).keystream().fill(0, bytemuck::cast_slice_mut(&mut noise));
+    let mut random = vec![0u128; take];
+    Secret::new(*seed).derive("shuffle", &purpose).keystream().fill(0, bytemuck::cast_slice_mut(&mut random));
     let mut order: Vec<usize> = (0..parties).collect();
-    for (at, noise) in noise.into_iter().enumerate() {
+    for (at, random) in random.into_iter().enumerate() {
         // Reducing 128 bits leaves a bias of at most 2^-104 of each choice's own probability.
-        order.swap(at, at + (noise % (parties - at) as u128) as usize);
+        order.swap(at, at + (random % (parties - at) as u128) as usize);
     }
     order.truncate(take);
     order

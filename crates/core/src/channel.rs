@@ -1,7 +1,8 @@
 //! Private, authenticated channels from end to end, so that anyone may carry the messages.
 //!
-//! Each party signs one fresh X25519 key for the session and sends it to every peer. A message is then
-//! its AES-GCM ciphertext, followed by its number. Replays pass, since the protocols ignore repeats.
+//! Each party signs one fresh X25519 key for the session and sends it to every peer in a *hello*. Every later
+//! message is an AES-GCM ciphertext, followed by its sequence number. Replays are not filtered out here,
+//! since the protocols ignore repeats.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,14 +19,15 @@ pub const OVERHEAD: usize = TAG + size_of::<u64>();
 /// The bytes of the first message to each peer. Its key is preceded by a length.
 pub const HELLO_LEN: usize = VERSION.len() + 1 + size_of::<Hello>() + size_of::<u64>();
 
-/// The number of a hello.
+/// The sequence number that marks a hello. Other messages count from 1.
 const HELLO: [u8; 8] = [0; 8];
 
-/// What a hello starts with. Every version of the protocol ends it with the same number.
+/// What a hello starts with. In every version it ends with [`HELLO`], so one of another version is
+/// recognised.
 const VERSION: [u8; 4] = PROTOCOL_VERSION.to_le_bytes();
 
-/// How many messages that overtook their sender's hello are kept. A party can get through many passes
-/// without a given peer and then need it, so these are the latest, and cover two passes of two seats.
+/// How many messages are kept that arrive before their sender's hello. A party may go through many passes
+/// before it needs that peer, so the latest are kept: enough for two passes on each of two committees.
 const MOST_EARLY: usize = 8;
 
 /// Below this many bytes, a batch is not worth waking a thread for.
@@ -38,7 +40,7 @@ struct Hello {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Link {
+enum State {
     /// No hello has come yet.
     Waiting {
         unsent: Vec<Wiped<u8>>,
@@ -57,13 +59,13 @@ pub struct Channels {
     session: Digest,
     me: usize,
     secret: Secret,
-    links: BTreeMap<usize, Link>,
+    channels: BTreeMap<usize, State>,
     /// Hellos, and messages that waited for one.
     ready: Vec<(usize, Vec<u8>)>,
     /// The number of messages that still wait.
     unsent: usize,
     /// The peers whose only hellos were of another version.
-    foreign: BTreeSet<usize>,
+    other_version: BTreeSet<usize>,
 }
 
 impl Channels {
@@ -79,23 +81,23 @@ impl Channels {
         let key = ExchangeKey::from_secret(&secret).public();
         let hello = Hello { key, signature: identity.sign("channel key", &(session, me, key)) };
         let hello = [&VERSION[..], &wire::encode(&hello), &HELLO].concat();
-        let waiting = |peer| (peer, Link::Waiting { unsent: Vec::new(), early: BTreeMap::new() });
-        let links: BTreeMap<usize, Link> =
+        let waiting = |peer| (peer, State::Waiting { unsent: Vec::new(), early: BTreeMap::new() });
+        let channels: BTreeMap<usize, State> =
             peers.into_iter().filter(|&peer| peer != me).map(waiting).collect();
-        let ready = links.keys().map(|&peer| (peer, hello.clone())).collect();
-        Self { session, me, secret, links, ready, unsent: 0, foreign: BTreeSet::new() }
+        let ready = channels.keys().map(|&peer| (peer, hello.clone())).collect();
+        Self { session, me, secret, channels, ready, unsent: 0, other_version: BTreeSet::new() }
     }
 
     /// What to send now. Messages to a peer whose hello has not come wait for it.
     pub fn seal(&mut self, messages: Vec<Envelope>) -> Vec<Envelope> {
         let mut numbered = Vec::with_capacity(messages.len());
         for Envelope { peer, bytes } in messages {
-            match self.links.get_mut(&peer) {
-                Some(Link::Open { sent, .. }) => {
+            match self.channels.get_mut(&peer) {
+                Some(State::Open { sent, .. }) => {
                     *sent += 1;
                     numbered.push((*sent, Envelope { peer, bytes }));
                 }
-                Some(Link::Waiting { unsent, .. }) => {
+                Some(State::Waiting { unsent, .. }) => {
                     unsent.push(bytes.into());
                     self.unsent += 1;
                 }
@@ -104,7 +106,7 @@ impl Channels {
         }
         let least = task_len(numbered.iter().map(|(_, envelope)| envelope));
         numbered.par_iter_mut().with_min_len(least).for_each(|(number, Envelope { peer, bytes })| {
-            seal(self.key(*peer).expect("numbered on an open link"), (self.me, *peer), *number, bytes);
+            seal(self.key(*peer).expect("numbered on an open channel"), (self.me, *peer), *number, bytes);
         });
         let ready = std::mem::take(&mut self.ready).into_iter().map(|(peer, bytes)| Envelope { peer, bytes });
         ready.chain(numbered.into_iter().map(|(_, envelope)| envelope)).collect()
@@ -115,17 +117,17 @@ impl Channels {
         let (hellos, mut sealed): (Vec<_>, Vec<_>) =
             inbox.into_iter().partition(|m| m.bytes.ends_with(&HELLO));
         if !hellos.is_empty() {
-            sealed.splice(..0, self.greet(roster, hellos));
+            sealed.splice(..0, self.handle_hellos(roster, hellos));
         }
-        sealed.retain_mut(|Envelope { peer, bytes }| match self.links.get_mut(peer) {
-            Some(Link::Waiting { early, .. }) => {
+        sealed.retain_mut(|Envelope { peer, bytes }| match self.channels.get_mut(peer) {
+            Some(State::Waiting { early, .. }) => {
                 early.extend(number(bytes).map(|number| (number, std::mem::take(bytes))));
                 if early.len() > MOST_EARLY {
                     early.pop_first();
                 }
                 false
             }
-            link => link.is_some(),
+            channel => channel.is_some(),
         });
         let least = task_len(sealed.iter());
         let open = |Envelope { peer, mut bytes }| {
@@ -137,17 +139,17 @@ impl Channels {
         sealed.into_par_iter().with_min_len(least).filter_map(open).collect()
     }
 
-    /// Opens the links of valid hellos, and returns the messages that overtook them.
-    fn greet(&mut self, roster: &Roster, hellos: Vec<Envelope>) -> Vec<Envelope> {
-        let is_foreign = |hello: &&Envelope| {
+    /// Opens the channels of valid hellos, and returns the messages that overtook them.
+    fn handle_hellos(&mut self, roster: &Roster, hellos: Vec<Envelope>) -> Vec<Envelope> {
+        let is_other_version = |hello: &&Envelope| {
             !hello.bytes.starts_with(&VERSION)
-                && matches!(self.links.get(&hello.peer), Some(Link::Waiting { .. }))
+                && matches!(self.channels.get(&hello.peer), Some(State::Waiting { .. }))
         };
-        self.foreign.extend(hellos.iter().filter(is_foreign).map(|hello| hello.peer));
+        self.other_version.extend(hellos.iter().filter(is_other_version).map(|hello| hello.peer));
         let own = ExchangeKey::from_secret(&self.secret);
         let own_public = own.public();
         let agree = |Envelope { peer, bytes }: Envelope| {
-            self.links.get(&peer).filter(|link| matches!(link, Link::Waiting { .. }))?;
+            self.channels.get(&peer).filter(|channel| matches!(channel, State::Waiting { .. }))?;
             let Hello { key, signature } = wire::decode(bytes.strip_prefix(&VERSION)?.strip_suffix(&HELLO)?)?;
             roster.keys()[peer].signed("channel key", &(self.session, peer, key), &signature).then_some(())?;
             let (mine, theirs) = ((self.me, own_public), (peer, key));
@@ -155,10 +157,10 @@ impl Channels {
         };
         let keys: Vec<(usize, Secret)> = hellos.into_par_iter().with_min_len(4).filter_map(agree).collect();
 
-        let mut overtook = Vec::new();
+        let mut arrived_early = Vec::new();
         for (peer, key) in keys {
-            let Some(Link::Waiting { unsent, early }) = self.links.get_mut(&peer) else { continue };
-            overtook.extend(std::mem::take(early).into_values().map(|bytes| Envelope { peer, bytes }));
+            let Some(State::Waiting { unsent, early }) = self.channels.get_mut(&peer) else { continue };
+            arrived_early.extend(std::mem::take(early).into_values().map(|bytes| Envelope { peer, bytes }));
             let sent = unsent.len() as u64;
             self.unsent -= unsent.len();
             for (number, message) in (1..).zip(unsent.drain(..)) {
@@ -166,10 +168,10 @@ impl Channels {
                 seal(&key, (self.me, peer), number, &mut message);
                 self.ready.push((peer, message.release()));
             }
-            self.links.insert(peer, Link::Open { key, sent });
-            self.foreign.remove(&peer);
+            self.channels.insert(peer, State::Open { key, sent });
+            self.other_version.remove(&peer);
         }
-        overtook
+        arrived_early
     }
 
     /// Whether a message still waits for a hello.
@@ -177,21 +179,21 @@ impl Channels {
         self.unsent > 0
     }
 
-    /// Drops the links that are not open, with what waited for them.
+    /// Drops the channels that are not open, with what waited for them.
     pub fn stop_waiting(&mut self) {
-        self.links.retain(|_, link| matches!(link, Link::Open { .. }));
+        self.channels.retain(|_, channel| matches!(channel, State::Open { .. }));
         self.unsent = 0;
     }
 
-    /// Wipes the keys, which with the recorded traffic would give away all that was said. Returns the peers
+    /// Wipes the keys, which with the recorded traffic would give away every message. Returns the peers
     /// of another version.
     pub fn close(&mut self) -> Vec<usize> {
-        (self.secret, self.links) = (Secret::new([0; 32]), BTreeMap::new());
-        Vec::from_iter(std::mem::take(&mut self.foreign))
+        (self.secret, self.channels) = (Secret::new([0; 32]), BTreeMap::new());
+        Vec::from_iter(std::mem::take(&mut self.other_version))
     }
 
     fn key(&self, peer: usize) -> Option<&Secret> {
-        if let Link::Open { key, .. } = self.links.get(&peer)? { Some(key) } else { None }
+        if let State::Open { key, .. } = self.channels.get(&peer)? { Some(key) } else { None }
     }
 }
 
@@ -209,6 +211,7 @@ fn seal(key: &Secret, direction: (usize, usize), number: u64, message: &mut Vec<
     message.extend(number.to_le_bytes());
 }
 
+/// The fewest of these messages that are worth handing to another thread.
 fn task_len<'a>(messages: impl ExactSizeIterator<Item = &'a Envelope>) -> usize {
     let count = messages.len();
     TASK_BYTES * count / messages.map(|message| message.bytes.len() + 1024).sum::<usize>().max(1)
@@ -231,13 +234,13 @@ mod tests {
     }
 
     impl Pair {
-        fn say(&mut self, from: usize, texts: &[&str]) -> Vec<Vec<u8>> {
+        fn send(&mut self, from: usize, texts: &[&str]) -> Vec<Vec<u8>> {
             let messages =
                 texts.iter().map(|text| Envelope { peer: 1 - from, bytes: text.as_bytes().into() });
             self.ends[from].seal(messages.collect()).into_iter().map(|message| message.bytes).collect()
         }
 
-        fn hear(&mut self, to: usize, frames: &[Vec<u8>]) -> Vec<String> {
+        fn receive(&mut self, to: usize, frames: &[Vec<u8>]) -> Vec<String> {
             let inbox = frames.iter().map(|bytes| Envelope { peer: 1 - to, bytes: bytes.clone() }).collect();
             self.ends[to]
                 .open(&self.roster, inbox)
@@ -246,10 +249,10 @@ mod tests {
                 .collect()
         }
 
-        fn greet(&mut self) {
+        fn exchange_hellos(&mut self) {
             for from in [0, 1] {
-                let hello = self.say(from, &[]);
-                self.hear(1 - from, &hello);
+                let hello = self.send(from, &[]);
+                self.receive(1 - from, &hello);
             }
         }
     }
@@ -257,56 +260,56 @@ mod tests {
     #[test]
     fn messages_wait_for_the_hello_in_both_directions() {
         let mut pair = pair([1, 1], 9);
-        let (first, second) = (pair.say(0, &["secret"]), pair.say(1, &[]));
+        let (first, second) = (pair.send(0, &["secret"]), pair.send(1, &[]));
         assert_eq!(first.iter().map(Vec::len).collect::<Vec<_>>(), [HELLO_LEN]);
-        pair.hear(0, &second);
-        let sealed = pair.say(0, &[]);
+        pair.receive(0, &second);
+        let sealed = pair.send(0, &[]);
         assert_eq!(sealed[0].len(), "secret".len() + OVERHEAD);
         assert!(!sealed[0].starts_with(b"secret"));
-        assert!(pair.hear(1, &sealed).is_empty());
-        assert_eq!(pair.hear(1, &first), ["secret"]);
+        assert!(pair.receive(1, &sealed).is_empty());
+        assert_eq!(pair.receive(1, &first), ["secret"]);
     }
 
     #[test]
     fn the_latest_messages_outlast_a_slow_hello() {
         let mut pair = pair([1, 1], 9);
-        let (slow, quick) = (pair.say(0, &[]), pair.say(1, &[]));
-        pair.hear(0, &quick);
+        let (slow, quick) = (pair.send(0, &[]), pair.send(1, &[]));
+        pair.receive(0, &quick);
         let texts: Vec<String> = (0..50).map(|pass| pass.to_string()).collect();
-        let mut sealed = pair.say(0, &texts.iter().map(String::as_str).collect::<Vec<_>>());
+        let mut sealed = pair.send(0, &texts.iter().map(String::as_str).collect::<Vec<_>>());
         sealed.rotate_left(20);
-        assert!(pair.hear(1, &sealed).is_empty());
-        assert_eq!(pair.hear(1, &slow), texts[50 - MOST_EARLY..]);
+        assert!(pair.receive(1, &sealed).is_empty());
+        assert_eq!(pair.receive(1, &slow), texts[50 - MOST_EARLY..]);
     }
 
     #[test]
     fn a_relay_can_neither_alter_nor_reflect_nor_carry_over() {
         let (mut pair, mut other_run) = (pair([1, 1], 9), pair([1, 1], 10));
-        pair.greet();
-        other_run.greet();
-        let sealed = pair.say(0, &["secret"]);
+        pair.exchange_hellos();
+        other_run.exchange_hellos();
+        let sealed = pair.send(0, &["secret"]);
         for at in 0..sealed[0].len() {
             let mut altered = sealed[0].clone();
             altered[at] ^= 0x80;
-            assert!(pair.hear(1, &[altered, sealed[0][..at].into()]).is_empty());
+            assert!(pair.receive(1, &[altered, sealed[0][..at].into()]).is_empty());
         }
-        assert!(pair.hear(0, &sealed).is_empty());
-        assert!(other_run.hear(1, &sealed).is_empty());
-        assert_eq!(pair.hear(1, &sealed), ["secret"]);
+        assert!(pair.receive(0, &sealed).is_empty());
+        assert!(other_run.receive(1, &sealed).is_empty());
+        assert_eq!(pair.receive(1, &sealed), ["secret"]);
     }
 
     #[test]
     fn a_hello_needs_the_peers_signature_for_this_session() {
         let mut pair = pair([1, 2], 9);
-        pair.greet();
-        assert!(pair.say(0, &["secret"]).is_empty());
+        pair.exchange_hellos();
+        assert!(pair.send(0, &["secret"]).is_empty());
 
         let mut pair = self::pair([1, 1], 9);
-        let mut hello = pair.say(1, &[]);
+        let mut hello = pair.send(1, &[]);
         hello[0][VERSION.len() + 1..][..32]
             .copy_from_slice(&ExchangeKey::from_secret(&Secret::new([5; 32])).public().0);
-        pair.say(0, &[]);
-        pair.hear(0, &hello);
-        assert!(pair.say(0, &["secret"]).is_empty());
+        pair.send(0, &[]);
+        pair.receive(0, &hello);
+        assert!(pair.send(0, &["secret"]).is_empty());
     }
 }

@@ -20,7 +20,7 @@ pub fn hash(label: &str, data: &impl Serialize) -> Digest {
     blake3::hash(&encode(label, data)).into()
 }
 
-/// The data may be private, as the digest of an update is.
+/// The encoding is wiped, since the data may be private, as the digest of an update is.
 fn encode(label: &str, data: &impl Serialize) -> Wiped<u8> {
     wire::encode(&(label, data)).into()
 }
@@ -30,7 +30,7 @@ fn encode(label: &str, data: &impl Serialize) -> Wiped<u8> {
 pub struct Secret(Box<Zeroizing<[u8; 32]>>);
 
 impl Secret {
-    /// Takes charge of the bytes.
+    /// Wraps the bytes, and wipes them when dropped.
     pub fn new(bytes: [u8; 32]) -> Self {
         Self(Box::new(bytes.into()))
     }
@@ -50,7 +50,7 @@ impl Secret {
         Keystream::new(&self.0)
     }
 
-    /// Encrypts in place and appends [`TAG`] bytes. A key must never meet a nonce twice.
+    /// Encrypts in place and appends [`TAG`] bytes. Never use a nonce twice with one key.
     pub fn seal(&self, nonce: u64, message: &mut Vec<u8>) {
         let (key, nonce) = self.aead(nonce);
         key.seal_in_place_append_tag(nonce, aead::Aad::empty(), message).expect("messages are under 64 GiB");
@@ -82,7 +82,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// A party's source of secrets. It forgets each one as it hands it out.
+/// A party's source of secrets. Its state moves on with each one, so it cannot reveal earlier ones.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Rng(Secret);
 
@@ -154,9 +154,10 @@ impl PublicKey {
         !self.has_low_order() && key.verify(&hash(label, statement), signature.0.as_flattened()).is_ok()
     }
 
-    /// Whether anyone could sign for this key, as for a placeholder of zeros. The verifier does not check.
+    /// Whether anyone could sign for this key, as for a placeholder of zeros. The library does not check
+    /// this.
     pub fn has_low_order(&self) -> bool {
-        // The points' y: 0, 1, -1, the first two once more beyond the modulus, and those of order 8.
+        // The low-order points' y: 0, 1, -1, then 0 and 1 plus the modulus, and two of order 8.
         const LOW: [[u8; 32]; 7] = [
             hex!("0000000000000000000000000000000000000000000000000000000000000000"),
             hex!("0100000000000000000000000000000000000000000000000000000000000000"),

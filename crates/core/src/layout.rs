@@ -60,7 +60,7 @@ impl Layout {
 
     /// Collects descriptions of tensors, in any order.
     pub fn new(specs: impl IntoIterator<Item = TensorSpec>) -> Result<Self, InputError> {
-        let specs = by_name(specs.into_iter().collect(), |spec: &TensorSpec| &spec.name)?;
+        let specs = sort_by_name(specs.into_iter().collect(), |spec: &TensorSpec| &spec.name)?;
         let owners: Vec<String> = specs.iter().map(|spec| spec.owner().into()).collect();
         Ok(Self::tied_by(specs, owners))
     }
@@ -77,8 +77,8 @@ impl Layout {
         Self(specs)
     }
 
-    /// The layout that all parties have, with the ties that all of them have. If they differ in anything else,
-    /// the error blames the odd one out.
+    /// The layout that all parties have, with the ties that all of them have. If they differ in anything
+    /// else, the error blames the odd one out.
     pub fn common(layouts: impl Iterator<Item = Self> + Clone) -> Result<Self, InputError> {
         let mut leader: (Option<Self>, usize) = (None, 0);
         for layout in layouts.clone() {
@@ -130,7 +130,8 @@ impl Layout {
         self.0.iter().find(is_untied).map_or(Ok(()), |spec| Err(spec.untied()))
     }
 
-    /// Names the first tensor in which the update differs from this layout. Equal copies will do for tied tensors.
+    /// Names the first tensor in which the update differs from this layout. Equal copies will do for tied
+    /// tensors.
     pub(crate) fn check_update(&self, update: &Update) -> Result<(), InputError> {
         self.check_tensors(&update.layout())?;
         let differs = |spec: &&TensorSpec| {
@@ -155,7 +156,7 @@ impl Layout {
         for expected in &self.0 {
             let tensor = || expected.name.clone();
             let Some(found) = other.get(&expected.name) else {
-                return Err(match extras.find(|name| are_namesakes(name, &expected.name)) {
+                return Err(match extras.find(|name| differ_only_by_wrapper(name, &expected.name)) {
                     Some(name) => InputError::RenamedTensor { found: name.clone(), expected: tensor() },
                     None => InputError::MissingTensor { tensor: tensor() },
                 });
@@ -210,13 +211,13 @@ impl Layout {
 }
 
 /// Whether two names differ only by a prefix, or by what a wrapper adds.
-fn are_namesakes(first: &str, second: &str) -> bool {
+fn differ_only_by_wrapper(first: &str, second: &str) -> bool {
     let parts = |name| str::rsplit(name, '.').filter(|part| !WRAPPERS.contains(part));
     parts(first).zip(parts(second)).all(|(first, second)| first == second)
 }
 
 /// Sorts one or more items by their names, which must differ.
-pub(crate) fn by_name<T>(mut items: Vec<T>, name: impl Fn(&T) -> &str) -> Result<Vec<T>, InputError> {
+pub(crate) fn sort_by_name<T>(mut items: Vec<T>, name: impl Fn(&T) -> &str) -> Result<Vec<T>, InputError> {
     items.sort_unstable_by(|a, b| name(a).cmp(name(b)));
     if let Some(pair) = items.windows(2).find(|pair| name(&pair[0]) == name(&pair[1])) {
         return Err(InputError::DuplicateTensor { tensor: name(&pair[0]).into() });

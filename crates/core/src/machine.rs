@@ -16,7 +16,7 @@ pub struct Envelope {
     pub bytes: Vec<u8>,
 }
 
-/// Inside the channels, the bytes are secret.
+/// Leaves the bytes out, since they are secret until a channel has encrypted them.
 impl fmt::Debug for Envelope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Envelope").field("peer", &self.peer).field("len", &self.bytes.len()).finish()
@@ -39,6 +39,11 @@ pub trait Machine: Send {
 
     /// The next batch of messages to send, of bounded size; empty once there is nothing to send.
     fn send(&mut self) -> Vec<Envelope>;
+
+    /// Everything that there is to send, at once. Unlike a batch, it may be as large as the update.
+    fn send_all(&mut self) -> Vec<Envelope> {
+        std::iter::repeat_with(|| self.send()).take_while(|batch| !batch.is_empty()).flatten().collect()
+    }
 
     /// When to call [`receive`](Self::receive) even if nothing arrives.
     fn deadline(&self) -> Option<Time>;

@@ -21,8 +21,8 @@ const GRAIN: usize = 32;
 pub(crate) struct Digests([Secret; 3]);
 
 impl Digests {
-    /// The update must have the session's layout. While a block's difference from the base is at hand, it is
-    /// given to `check`, with its tensor and its start in that.
+    /// The update must have the session's layout. To save a second pass over it, `check` is called with each
+    /// block's tensor, the index of its first value, and its differences from the base.
     pub fn new(
         update: &Update,
         session: &Session,
@@ -84,8 +84,8 @@ fn summary(floats: &mut [f64]) -> Summary {
     [XxHash3_128::oneshot(bytemuck::cast_slice(floats)), any_bits.into()]
 }
 
-/// The digest of all blocks. That of nothing but zeros is new in each aggregation `id`: a party that had nothing
-/// to learn from sends no change round after round, which gives nothing away.
+/// The digest of all blocks. If they are all zero, it is salted with the aggregation's `id`, and so never
+/// counts as a repeat: a party without data sends a zero change in every round, which gives nothing away.
 fn combine(label: &str, summaries: impl Iterator<Item = Summary> + Clone, id: &str) -> Secret {
     let is_zero = summaries.clone().fold(0, |bits, [_, any_bits]| bits | any_bits) == 0;
     let mut salt = hash("unchanged", &id).map(|byte| byte & u8::from(is_zero).wrapping_neg());

@@ -9,7 +9,7 @@ use crate::{InputError, wire};
 
 const VERSION: u8 = 1;
 
-/// Ties the bytes to their job and party, and detects damage. It does not stop whoever can rewrite them.
+/// Ties the bytes to their job and party, and detects damage. It does not prevent a deliberate rewrite.
 fn checksum(job: &Digest, party: usize, bytes: &[u8]) -> Digest {
     blake3::Hasher::new_keyed(job).update(&(party as u64).to_le_bytes()).update(bytes).finalize().into()
 }

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use zeroize::Zeroizing;
 
 use crate::crypto::{Digest, hash};
-use crate::layout::by_name;
+use crate::layout::sort_by_name;
 use crate::{InputError, Layout, Tensor, TensorSpec};
 
 /// A model, a gradient or a result: named tensors, kept in the order of their names.
@@ -24,7 +24,7 @@ impl Update {
     pub fn new<N: Into<String>>(named: impl IntoIterator<Item = (N, Tensor)>) -> Result<Self, InputError> {
         let named: Vec<(String, Tensor)> =
             named.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect();
-        let (names, tensors) = by_name(named, |(name, _)| name)?.into_iter().unzip();
+        let (names, tensors) = sort_by_name(named, |(name, _)| name)?.into_iter().unzip();
         Ok(Self { names, tensors })
     }
 

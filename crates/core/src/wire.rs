@@ -1,4 +1,4 @@
-//! How messages become bytes.
+//! Encodes messages as bytes, in the postcard format.
 
 use serde::{Deserialize, Serialize};
 

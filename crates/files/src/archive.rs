@@ -11,12 +11,12 @@ use zip::{CompressionMethod, ZipArchive};
 
 use crate::Fault;
 
-/// No deflate stream expands further, and a tensor of zeros comes close.
+/// Deflate's highest ratio of expansion. A tensor of zeros comes close to it.
 pub const MAX_EXPANSION: u64 = 1032;
 
 pub fn open<R: Read + Seek>(reader: R) -> Result<ZipArchive<R>, Fault> {
     let mut archive = ZipArchive::new(reader)?;
-    // What is left of an archive may end with another one, which it held.
+    // A truncated archive may end with an archive that it contained, which must not be taken for it.
     if archive.offset() != 0 {
         return Err(ZipError::InvalidArchive("it does not end with its own directory".into()).into());
     }
@@ -29,7 +29,7 @@ pub fn open<R: Read + Seek>(reader: R) -> Result<ZipArchive<R>, Fault> {
     Ok(archive)
 }
 
-/// A member whose claimed size is possible.
+/// Opens a member, if its compressed bytes could expand to the size that it claims.
 pub fn member<R: Read + Seek>(archive: &mut ZipArchive<R>, index: usize) -> Result<ZipFile<'_, R>, Fault> {
     let member = archive.by_index(index)?;
     let expansion = if member.compression() == CompressionMethod::Stored { 1 } else { MAX_EXPANSION };

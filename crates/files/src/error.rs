@@ -165,17 +165,18 @@ const KEEP_TENSORS: &str = "in Python, save the tensors alone with \
     torch.save({name: value for name, value in state.items() if torch.is_tensor(value)}, \"model.pt\")";
 
 impl Fault {
-    /// Names the file.
+    /// Adds the path of the file that has this fault.
+    #[doc(hidden)]
     pub fn in_file(self, path: &Path) -> FileError {
         FileError { path: path.into(), fault: Box::new(self) }
     }
 
-    /// Names the tensor.
+    /// Adds the name of the tensor that has this fault.
     pub(super) fn in_tensor(self, tensor: &str) -> Self {
         Self::Tensor { tensor: tensor.into(), fault: Box::new(self) }
     }
 
-    /// For an error in reading a header, where an early end has a better name.
+    /// Converts an error in reading a header. An early end of file is reported as a truncated file.
     pub(super) fn in_header(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::UnexpectedEof { Self::HeaderCutShort } else { error.into() }
     }
@@ -190,6 +191,7 @@ impl Fault {
     }
 
     /// Checks that a path leads to an ordinary file; opening a pipe could wait for ever.
+    #[doc(hidden)]
     pub fn check_regular(metadata: &std::fs::Metadata) -> Result<(), Self> {
         match metadata.file_type() {
             kind if kind.is_file() => Ok(()),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::Fault;
 use crate::index::Index;
 
-/// What an index adds to the name of the file whose place it takes.
+/// An index is named like the single file that it replaces, with this suffix.
 pub const INDEX: &str = ".index.json";
 
 /// The usual names for a whole model, a PEFT adapter and a part of a diffusers pipeline. Loaders prefer

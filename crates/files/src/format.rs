@@ -15,7 +15,7 @@ pub(super) enum Format {
 }
 
 impl Format {
-    /// The format that a name asks for.
+    /// The format that a file name's extension stands for.
     pub fn of_name(path: impl AsRef<Path>) -> Option<Self> {
         match extension(path.as_ref()).as_str() {
             "safetensors" => Some(Self::Safetensors),
@@ -26,13 +26,13 @@ impl Format {
         }
     }
 
-    /// The format of a file. Its name only picks the error for a stranger.
+    /// The format of a file. Its name is used only to word the error if the contents match no format.
     pub fn of_contents(mut file: &File, path: &Path) -> Result<Self, Fault> {
         let mut start = Vec::new();
         file.take(32).read_to_end(&mut start)?;
         let format = match start[..] {
             [] => return Err(Fault::Empty),
-            // First, since the header's length can begin like any signature.
+            // First, since safetensors starts with a length, which can look like another format's signature.
             [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Self::Safetensors,
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => {
                 torch::folder(&archive::open(file)?).map_or(Self::Npz, |_| Self::Torch)

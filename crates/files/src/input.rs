@@ -1,4 +1,4 @@
-//! Reading models.
+//! Opens a model by its headers, and then reads its tensors.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -62,7 +62,8 @@ impl TensorFile {
         let named = |fault: Fault| fault.in_file(&self.path);
         let (layout, size) = (self.layout(), self.shards.iter().map(|shard| u128::from(shard.size)).sum());
         memory::check("reading it", layout.bytes().max(size)).map_err(|error| named(error.into()))?;
-        let shards = each(&self.shards, |shard| shard.read().map_err(|fault| fault.in_file(&shard.path)))?;
+        let shards =
+            par_try_map(&self.shards, |shard| shard.read().map_err(|fault| fault.in_file(&shard.path)))?;
         let update = Update::new(shards.into_iter().flatten()).map_err(|error| named(error.into()))?;
         layout.check(&update.layout()).map_err(|_| named(Fault::Changed))?;
         Ok(update)
@@ -113,7 +114,7 @@ impl Shard {
     fn open(path: &Path) -> Result<Self, Fault> {
         let status = fs::metadata(path)?;
         Fault::check_regular(&status)?;
-        // A buffer would keep the values that follow a header.
+        // Unbuffered, since a buffer would keep an unwiped copy of the private values after the header.
         let (reader, size) = (File::open(path)?, status.len());
         let format = Format::of_contents(&reader, path)?;
         let (specs, metadata) = match format {
@@ -139,7 +140,7 @@ impl Shard {
 /// Opens the files of one aggregation. The tensor of a `.npy` file has no name, so it takes the one
 /// that the other files give their only tensor.
 pub fn open_all(paths: &[&Path]) -> Result<Vec<TensorFile>, FileError> {
-    let mut files = each(paths, |path| TensorFile::open(path))?;
+    let mut files = par_try_map(paths, |path| TensorFile::open(path))?;
     let named = files.iter().find(|file| !file.is_npy() && file.specs().count() == 1);
     if let Some(name) = named.map(|file| file.shards[0].specs[0].name.clone()) {
         for file in files.iter_mut().filter(|file| file.is_npy()) {
@@ -151,11 +152,11 @@ pub fn open_all(paths: &[&Path]) -> Result<Vec<TensorFile>, FileError> {
 
 /// Reads files on all cores.
 pub fn read_all(files: &[TensorFile]) -> Result<Vec<Update>, FileError> {
-    each(files, TensorFile::read)
+    par_try_map(files, TensorFile::read)
 }
 
-/// Works in parallel, and yet reports the first error in the order of the items.
-fn each<T: Sync, U: Send>(
+/// If several items fail, the error is that of the first, however the threads were scheduled.
+fn par_try_map<T: Sync, U: Send>(
     items: &[T],
     work: impl Fn(&T) -> Result<U, FileError> + Sync + Send,
 ) -> Result<Vec<U>, FileError> {

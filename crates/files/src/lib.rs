@@ -22,6 +22,8 @@ mod folder;
 mod format;
 mod index;
 mod input;
+// This, like every hidden item, is public only for the `hushsum` command.
+#[doc(hidden)]
 pub mod memory;
 mod npy;
 mod npz;
@@ -33,12 +35,13 @@ mod torch;
 pub use beacon::read_beacon;
 pub use error::{Fault, FileError};
 pub use input::{TensorFile, open_all, read_all};
+#[doc(hidden)]
 pub use npz::read as read_npz;
 pub use output::Output;
 
 /// The free-form text that a safetensors file may carry beside its tensors.
 type Metadata = std::collections::HashMap<String, String>;
 
-/// The entry of that text which tells loaders what saved the file, and its value for PyTorch.
+/// The metadata key that tells loaders which framework saved the file, and its value for PyTorch.
 const FRAMEWORK: &str = "format";
 const PYTORCH: &str = "pt";

@@ -12,7 +12,7 @@ const PARTY: usize = 1;
 /// The result round of the stage `mean`.
 pub static DELIVERY: LazyLock<Delivery> = LazyLock::new(Delivery::play);
 
-/// A client that has done its part, and what it is told from then on.
+/// A client that has done its part, and the messages that it gets from then on.
 pub struct Delivery {
     saved: Vec<u8>,
     /// The request to sign, the certificate and the values.
@@ -50,23 +50,22 @@ impl Delivery {
             Time::ZERO,
             messages.iter().map(|&bytes| Envelope { peer, bytes: bytes.into() }).collect(),
         );
-        drain(&mut client);
+        client.send_all();
         Some(client.outcome()?.ok()?.value)
     }
 }
 
-/// Delivers what the clients have to say, and then the server's answers, which it returns.
+/// Delivers the clients' messages, and then the server's answers, which it returns.
 fn exchange(server: &mut impl Machine, clients: &mut [Recipient]) -> Vec<Envelope> {
     for (peer, client) in clients.iter_mut().enumerate() {
-        server.receive(Time::ZERO, drain(client).into_iter().map(|sent| Envelope { peer, ..sent }).collect());
+        server.receive(
+            Time::ZERO,
+            client.send_all().into_iter().map(|sent| Envelope { peer, ..sent }).collect(),
+        );
     }
-    let (answers, peer) = (drain(server), clients.len());
+    let (answers, peer) = (server.send_all(), clients.len());
     for answer in &answers {
         clients[answer.peer].receive(Time::ZERO, vec![Envelope { peer, bytes: answer.bytes.clone() }]);
     }
     answers
-}
-
-fn drain(machine: &mut impl Machine) -> Vec<Envelope> {
-    std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty()).flatten().collect()
 }

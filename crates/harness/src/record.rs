@@ -6,7 +6,7 @@ use hushsum::committee::{self, Aggregated};
 use hushsum::sum::{self, Aggregate};
 use hushsum::{Envelope, Error, Machine, Time, Update};
 use hushsum_sim::committee::{Role, Script, join};
-use hushsum_sim::network::{Link, Network, Run, Transit};
+use hushsum_sim::network::{LinkModel, Network, Run, Transit};
 
 use crate::Stage;
 use crate::faults::Fault;
@@ -71,7 +71,7 @@ impl Stage {
     }
 
     /// Only the server ends with something. Those who have an entry in `steps` are observed.
-    pub(crate) fn play_sum(&self, link: &mut Link, steps: &mut [Vec<Step>]) -> Run<Option<Aggregate>> {
+    pub(crate) fn play_sum(&self, link: &mut LinkModel, steps: &mut [Vec<Step>]) -> Run<Option<Aggregate>> {
         let (mut network, mut steps) = (Network::default(), steps.iter_mut());
         for party in 0..self.parties() {
             let restart = move |client: sum::Client| {
@@ -90,7 +90,7 @@ impl Stage {
     pub(crate) fn play_committees<'a>(
         &'a self,
         mut cheater: Option<(usize, Box<dyn Script + 'a>)>,
-        link: &mut Link,
+        link: &mut LinkModel,
         steps: &'a mut [Vec<Step>],
     ) -> Run<Aggregated> {
         let (job, mut network, mut steps) = (self.committees(), Network::default(), steps.iter_mut());
@@ -110,7 +110,7 @@ impl Stage {
         self.play(network, link)
     }
 
-    fn play<O: Send>(&self, network: Network<O>, link: &mut Link) -> Run<O> {
+    fn play<O: Send>(&self, network: Network<O>, link: &mut LinkModel) -> Run<O> {
         let mut left = if let Fault::Vanishes { after } = self.fault { after } else { usize::MAX };
         let link = &mut |transit: Transit| {
             left = left.checked_sub(usize::from(transit.from == 0))?;

@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::u32x16;
 
 use crate::Wiped;
-use crate::packed::LANES;
+use crate::lanes::LANES;
 use crate::simd::{dispatch, level, vectorized};
 
 /// Transposes a square of bits: bit `j` of word `i` trades places with bit `i` of word `j`.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::interpolate::{Domain, Interpolator, Values};
 use crate::{F, Wiped, pack};
 
-/// The sharing of one committee.
+/// The parameters of one committee's sharing.
 #[derive(Debug, Clone)]
 pub struct Code {
     /// The number of members, `m`.
@@ -43,8 +43,8 @@ impl Code {
         (0..self.dimension()).collect()
     }
 
-    /// The `t` members after a dealer, who get seeds in place of columns. Taking turns evens out
-    /// the traffic.
+    /// Whether `member` gets a seed from `dealer` in place of a column. The `t` members after each dealer
+    /// do, which spreads the saving evenly.
     pub fn is_seeded(&self, dealer: usize, member: usize) -> bool {
         (1..=self.tolerated).contains(&((member + self.members - dealer) % self.members))
     }

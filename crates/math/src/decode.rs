@@ -1,4 +1,4 @@
-//! Error-correcting decoding of columns as they arrive.
+//! Reed-Solomon decoding of a committee's columns as they arrive, which finds and ignores wrong shares.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,19 +26,19 @@ impl Decoder {
     }
 
     /// The rows' values at the first `points` points, point by point, once enough columns agree.
-    /// Members found with a wrong share join the `liars`, whose columns are ignored.
-    pub fn decode(&mut self, code: &Code, points: usize, liars: &mut BTreeSet<usize>) -> Option<Wiped<F>> {
+    /// Members found with a wrong share are added to `faulty`, and their columns are ignored.
+    pub fn decode(&mut self, code: &Code, points: usize, faulty: &mut BTreeSet<usize>) -> Option<Wiped<F>> {
         loop {
             if self.columns.len() < code.dimension() + code.tolerated {
                 return None;
             }
-            self.columns.retain(|member, _| !liars.contains(member));
+            self.columns.retain(|member, _| !faulty.contains(member));
             let row = match self.advance(code, points)? {
                 Ok(()) => return Some(std::mem::take(self).decoded),
                 Err(row) => row,
             };
             let share = |(&member, column): (&usize, &Wiped<u8>)| (member, bytemuck::cast_slice(column)[row]);
-            liars.extend(wrong_shares(code, &self.columns.iter().map(share).collect::<Vec<_>>())?);
+            faulty.extend(wrong_shares(code, &self.columns.iter().map(share).collect::<Vec<_>>())?);
         }
     }
 
@@ -54,7 +54,7 @@ impl Decoder {
 
         let rows = columns[0].len();
         self.decoded.resize(points * rows, F::ZERO);
-        // A liar costs one tile's work, wherever it hides its lie.
+        // Rows are decoded a tile at a time, so a wrong share costs at most one tile's work again.
         let tile = (1 << 19) / code.domain.size().min(1 << 11);
         while self.done < rows {
             let range = self.done..rows.min(self.done + tile);
@@ -99,16 +99,20 @@ fn wrong_shares(code: &Code, shares: &[(usize, F)]) -> Option<Vec<usize>> {
 /// The characteristic polynomial of the shortest recurrence of a sequence, highest power first.
 fn berlekamp_massey(sequence: &[F]) -> Vec<F> {
     let (mut current, mut previous) = (vec![F::ONE], vec![F::ONE]);
-    let (mut previous_miss, mut shift) = (F::ONE, 1);
+    let (mut last_discrepancy, mut shift) = (F::ONE, 1);
     for seen in 0..sequence.len() {
         let terms = current.iter().zip(sequence[..=seen].iter().rev());
-        let miss = terms.fold(F::ZERO, |sum, (&coefficient, &term)| sum + coefficient * term);
-        if miss != F::ZERO {
+        let discrepancy = terms.fold(F::ZERO, |sum, (&coefficient, &term)| sum + coefficient * term);
+        if discrepancy != F::ZERO {
             let (before, order) = (current.clone(), current.len() - 1);
             current.resize(order.max(seen + 1 - order) + 1, F::ZERO);
-            vector::add_scaled(&mut current[shift..], &previous, F::ZERO - miss * previous_miss.inverse());
+            vector::add_scaled(
+                &mut current[shift..],
+                &previous,
+                F::ZERO - discrepancy * last_discrepancy.inverse(),
+            );
             if current.len() > before.len() {
-                (previous, previous_miss, shift) = (before, miss, 0);
+                (previous, last_discrepancy, shift) = (before, discrepancy, 0);
             }
         }
         shift += 1;
@@ -138,25 +142,25 @@ mod tests {
             let mut order: Vec<usize> = (0..m).collect();
             order.shuffle(rng);
             let lying = order[..t].to_vec();
-            for &liar in &lying {
+            for &member in &lying {
                 match trial % 2 {
-                    0 => columns[liar * rows + rng.random_range(0..rows)] += F::new(rng.random_range(1..9)),
-                    _ => columns[liar * rows..][..rows].copy_from_slice(&other[liar * rows..][..rows]),
+                    0 => columns[member * rows + rng.random_range(0..rows)] += F::new(rng.random_range(1..9)),
+                    _ => columns[member * rows..][..rows].copy_from_slice(&other[member * rows..][..rows]),
                 }
             }
             order[..rng.random_range(0..=m)].shuffle(rng);
 
-            let (mut decoder, mut liars) = (Decoder::default(), BTreeSet::new());
+            let (mut decoder, mut faulty) = (Decoder::default(), BTreeSet::new());
             let decoded = order.iter().find_map(|&member| {
                 decoder.add(
                     member,
                     bytemuck::cast_slice(&columns[member * rows..][..rows]).to_vec().into(),
                     rows,
                 );
-                decoder.decode(&code, code.dimension(), &mut liars)
+                decoder.decode(&code, code.dimension(), &mut faulty)
             });
             assert!(*decoded.unwrap() == basis);
-            assert!(liars.iter().all(|liar| lying.contains(liar)));
+            assert!(faulty.iter().all(|member| lying.contains(member)));
         }
     }
 

@@ -11,9 +11,9 @@ pub const P: u32 = 0x7f00_0001;
 /// The inverse of [`P`] modulo 2^32.
 pub(crate) const P_INVERSE: u32 = 0x8100_0001;
 
-/// A field element `x`, held and sent as the little-endian residue of `x * 2^32`.
+/// A field element `x`, held and sent in Montgomery form: the little-endian residue of `x * 2^32`.
 ///
-/// It has no alignment, so that the bytes of a message can be used as elements where they lie.
+/// It has no alignment, so that the bytes of a message can be used as elements without a copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(transparent)]
 pub struct F([u8; 4]);
@@ -60,7 +60,7 @@ impl F {
     }
 
     /// This element to a public power.
-    pub fn pow(self, exponent: usize) -> Self {
+    fn pow(self, exponent: usize) -> Self {
         let bits = (0..usize::BITS - exponent.leading_zeros()).rev();
         bits.fold(
             Self::ONE,
@@ -144,7 +144,7 @@ impl Limb for F {
     }
 }
 
-/// An element of `F[x] / (x^4 - 3)`, a field of about 2^124 elements, where challenges live.
+/// An element of `F[x] / (x^4 - 3)`, a field of about 2^124 elements, from which challenges are drawn.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Ext<T = F>(pub [T; 4]);

@@ -1,4 +1,4 @@
-//! From the values of many polynomials at some roots of unity to their values at others.
+//! Interpolates many polynomials at once: from their values at some roots of unity to those at others.
 //!
 //! With `Z` vanishing on the known points, Lagrange's formula reads
 //! `f(w^j) = Z(w^j) / w^j * sum_k f(w^k) / Z'(w^k) / (1 - w^(k-j))`. The sum is a cyclic
@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use crate::Wiped;
 use crate::field::F;
-use crate::packed::{Factor, LANES, Lanes, Packed, padded};
+use crate::lanes::{Factor, LANES, Lanes, Packed, padded};
 use crate::simd::{dispatch, level};
 
 /// The powers of a root of unity `w`. A *point* is an exponent.
@@ -187,7 +187,7 @@ impl Interpolator {
     /// Fills one output for each wanted point, all of one length, from one input for each known point.
     pub fn apply<'a>(&self, inputs: &[Values], outputs: impl IntoIterator<Item = &'a mut [F]>) {
         assert_eq!(inputs.len(), self.known.len());
-        // A task is worth waking a thread for.
+        // The fewest rows that are worth handing to another thread.
         let task_rows = ((1 << 16) / self.domain.size()).max(16 * LANES);
         let mut tasks: Vec<Vec<&mut [F]>> = Vec::new();
         for output in outputs {

@@ -11,7 +11,7 @@ use bytemuck::Pod;
 /// A pseudorandom byte string, any part of which can be made on its own.
 ///
 /// Block `i` is the encryption of an 8-byte nonce followed by `i` in little-endian order. The nonce
-/// is secret and comes with the key, so an attacker gains nothing from the great number of streams.
+/// is secret and comes with the key, so attacking many streams at once is no easier than attacking one.
 pub struct Keystream {
     cipher: Aes128Enc,
     nonce: u64,
@@ -36,7 +36,7 @@ impl Keystream {
 
     /// Fills `out` from block `first` on. It is fastest on multiples of 1 KiB.
     pub fn fill(&self, first: u64, out: &mut [u8]) {
-        self.merge(first, out, |_, noise| noise);
+        self.merge(first, out, |_, random| random);
     }
 
     /// Merges the stream's little-endian words, from block `first` on, into `words`.
@@ -45,7 +45,7 @@ impl Keystream {
     }
 }
 
-/// A loop that the cipher compiles into each of its backends, so counters and noise stay in registers.
+/// A loop that the cipher compiles into each of its backends, so counters and keystream stay in registers.
 struct Merge<'a, W, M> {
     nonce: u64,
     first: u64,
@@ -85,9 +85,9 @@ fn merge_batch<W: Pod, B: BlockCipherEncBackend<BlockSize = U16>>(
         counter[1] += 1;
     }
     backend.encrypt_par_blocks((&mut blocks).into());
-    let noise = Array::cast_slice_to_core(&blocks).as_flattened().chunks_exact(size_of::<W>());
-    for (word, noise) in words.iter_mut().zip(noise) {
-        *word = merge(*word, bytemuck::pod_read_unaligned(noise));
+    let random = Array::cast_slice_to_core(&blocks).as_flattened().chunks_exact(size_of::<W>());
+    for (word, random) in words.iter_mut().zip(random) {
+        *word = merge(*word, bytemuck::pod_read_unaligned(random));
     }
 }
 

@@ -1,6 +1,13 @@
 //! The arithmetic under hushsum: a prime field, packed Shamir codes, the proof that shared secrets
 //! are bits, and the mask and bit-packing kernels.
 //!
+//! | For | Modules |
+//! | --- | --- |
+//! | the sum | [`mask`] adds pseudorandom masks, and [`pack`] packs words for the wire |
+//! | committees | [`Code`] shares [`bits`], [`proof`] proves that they are bits, [`Decoder`] corrects errors |
+//! | a quantile in the clear | [`select`] |
+//! | all | the field [`F`] and its [`vector`]s, [`Keystream`], [`Wiped`] memory, and [`simd`] dispatch |
+//!
 //! Every kernel picks AVX-512, AVX2, NEON or portable code at run time, and all of them give the
 //! same bytes. This crate is an implementation detail of `hushsum`; its API may change in any
 //! release.
@@ -14,9 +21,9 @@ mod decode;
 mod field;
 mod interpolate;
 mod keystream;
+mod lanes;
 pub mod mask;
 pub mod pack;
-mod packed;
 pub mod proof;
 pub mod select;
 pub mod simd;

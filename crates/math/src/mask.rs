@@ -59,10 +59,11 @@ fn add<W: Pod + Into<u64>>(
     wipe(total);
 }
 
-/// The block's keystream holds the low halves of a mask, and then the high ones, so that carries stay in their lanes.
+/// Masks 128-bit numbers. The block's keystream holds all low halves and then all high ones, so that no carry
+/// crosses SIMD lanes.
 fn add_double(masks: &[Mask], block: usize, numbers: &mut [[u64; 2]]) {
     let mut scratch = Block([[0u64; BLOCK / 2]; 3]);
-    let [lows, highs, noise] = scratch.0.each_mut().map(|words| &mut words[..numbers.len()]);
+    let [lows, highs, random] = scratch.0.each_mut().map(|words| &mut words[..numbers.len()]);
     vectorized(
         #[inline(always)]
         || {
@@ -74,20 +75,20 @@ fn add_double(masks: &[Mask], block: usize, numbers: &mut [[u64; 2]]) {
         },
     );
     for Mask { stream, subtract } in masks {
-        stream.fill(counter(block, 0), bytemuck::cast_slice_mut(noise));
+        stream.fill(counter(block, 0), bytemuck::cast_slice_mut(random));
         match subtract {
             false => stream.merge(counter(block, BLOCK / 2), highs, u64::wrapping_add),
             true => stream.merge(counter(block, BLOCK / 2), highs, u64::wrapping_sub),
         }
-        let halves = lows.iter_mut().zip(&mut *highs).zip(&*noise);
+        let halves = lows.iter_mut().zip(&mut *highs).zip(&*random);
         vectorized(
             #[inline(always)]
             || match subtract {
-                false => halves.for_each(|((low, high), &noise)| {
-                    (*low, *high) = (low.wrapping_add(noise), high.wrapping_add(u64::from(*low > !noise)));
+                false => halves.for_each(|((low, high), &random)| {
+                    (*low, *high) = (low.wrapping_add(random), high.wrapping_add(u64::from(*low > !random)));
                 }),
-                true => halves.for_each(|((low, high), &noise)| {
-                    (*low, *high) = (low.wrapping_sub(noise), high.wrapping_sub(u64::from(*low < noise)));
+                true => halves.for_each(|((low, high), &random)| {
+                    (*low, *high) = (low.wrapping_sub(random), high.wrapping_sub(u64::from(*low < random)));
                 }),
             },
         );

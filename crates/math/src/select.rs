@@ -1,4 +1,4 @@
-//! The key of a given rank in every column of a table.
+//! Selects the key of a given rank in every column of a table, for a quantile in the clear.
 //!
 //! This is the committees' own search, on keys in the clear: settle one bit at a time by counting the keys
 //! below a pivot. It does more comparisons than quickselect, but 32 at once and without a branch.
@@ -88,7 +88,7 @@ fn search<S: Simd>(simd: S, strip: &mut [Line], height: usize, bits: u32, rank: 
             upper.iter_mut().zip(&below).for_each(|(upper, &below)| *upper = (below < rank).into());
             found = u16x32::load_array_ref(simd, &upper).simd_eq(0).select(found, pivot);
         }
-        // A key that has left the interval keeps its side, by moving to that end.
+        // A key that is below or above on this digit must stay so: its later digits go to that extreme.
         for later in later.chunks_exact_mut(height) {
             for (line, Line(later)) in lines.iter().zip(later) {
                 let (line, rest) =

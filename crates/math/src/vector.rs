@@ -5,7 +5,7 @@ use fearless_simd::u32x16;
 use rayon::prelude::*;
 
 use crate::field::{F, P};
-use crate::packed::LANES;
+use crate::lanes::LANES;
 use crate::simd::{dispatch, level, vectorized};
 use crate::{Keystream, Wiped};
 
@@ -47,12 +47,12 @@ pub fn sample(stream: &Keystream, len: usize) -> Wiped<F> {
 
 #[inline(always)]
 fn sample_tile<S: Simd>(simd: S, stream: &Keystream, mut block: u64, mut out: &mut [F]) {
-    let mut noise = [[0u32; LANES]; 64];
+    let mut random = [[0u32; LANES]; 64];
     while !out.is_empty() {
-        let noise = &mut noise[..(out.len() / LANES + 1).min(64)];
-        stream.fill(block, bytemuck::cast_slice_mut(noise));
-        block += (size_of_val(noise) / Keystream::BLOCK) as u64;
-        for words in noise {
+        let random = &mut random[..(out.len() / LANES + 1).min(64)];
+        stream.fill(block, bytemuck::cast_slice_mut(random));
+        block += (size_of_val(random) / Keystream::BLOCK) as u64;
+        for words in random {
             let candidates = u32x16::load_array_ref(simd, words) >> 1;
             let below_p = candidates.simd_lt(P);
             let kept: [F; LANES] = bytemuck::cast(candidates.compress(below_p).to_array());
@@ -64,7 +64,7 @@ fn sample_tile<S: Simd>(simd: S, stream: &Keystream, mut block: u64, mut out: &m
             out = &mut out[filled..];
         }
     }
-    crate::wiped::wipe(&mut noise);
+    crate::wiped::wipe(&mut random);
 }
 
 #[cfg(test)]

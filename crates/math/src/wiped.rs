@@ -1,4 +1,4 @@
-//! Long vectors of secrets.
+//! Memory for secrets, which is zeroed before it is freed.
 
 use std::ops::{Deref, DerefMut};
 
@@ -45,7 +45,7 @@ impl<T: Pod> Wiped<T> {
         Some(chunk)
     }
 
-    /// Gives up the contents unwiped, once they are encrypted or have a new keeper.
+    /// Returns the contents without wiping them. They must be encrypted, or be wiped by their next owner.
     pub fn release(mut self) -> Vec<T> {
         std::mem::take(&mut self.0)
     }

@@ -25,7 +25,7 @@ pub struct Transit<'a> {
 }
 
 /// Decides how long each message takes; `None` loses it.
-pub type Link<'a> = dyn FnMut(Transit) -> Option<Duration> + 'a;
+pub type LinkModel<'a> = dyn FnMut(Transit) -> Option<Duration> + 'a;
 
 /// What one party spent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -59,19 +59,19 @@ pub struct Run<O> {
     pub interrupted: bool,
 }
 
-/// Makes a party's machine. It runs on the party's account, since encoding an update is work too.
-pub type Start<'a, O> = Box<dyn FnOnce() -> Result<Box<dyn Machine<Output = O> + 'a>, Error> + Send + 'a>;
+/// Makes a party's machine. Its CPU time counts for the party, since checking an update is work too.
+type Start<'a, O> = Box<dyn FnOnce() -> Result<Box<dyn Machine<Output = O> + 'a>, Error> + Send + 'a>;
 
-enum Life<'a, O> {
-    Unborn(Start<'a, O>),
+enum State<'a, O> {
+    NotStarted(Start<'a, O>),
     Running(Box<dyn Machine<Output = O> + 'a>),
     Ended(Result<O, Error>),
-    /// Nobody is here.
-    Empty,
+    /// No party has this number.
+    Unused,
 }
 
 struct Node<'a, O> {
-    life: Life<'a, O>,
+    state: State<'a, O>,
     group: usize,
     inbox: Vec<Envelope>,
     outbox: Vec<Envelope>,
@@ -80,22 +80,21 @@ struct Node<'a, O> {
 }
 
 impl<O: Send> Node<'_, O> {
-    fn make(&mut self) {
-        self.life = match std::mem::replace(&mut self.life, Life::Empty) {
-            Life::Unborn(start) => start().map_or_else(|error| Life::Ended(Err(error)), Life::Running),
-            made => made,
+    fn start(&mut self) {
+        self.state = match std::mem::replace(&mut self.state, State::Unused) {
+            State::NotStarted(start) => start().map_or_else(|error| State::Ended(Err(error)), State::Running),
+            started => started,
         };
     }
 
     fn step(&mut self, now: Time) {
-        self.make();
+        self.start();
         let inbox = std::mem::take(&mut self.inbox);
-        let Life::Running(machine) = &mut self.life else { return };
+        let State::Running(machine) = &mut self.state else { return };
         machine.receive(now, inbox);
-        let batches = std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty());
-        self.outbox.extend(batches.flatten());
+        self.outbox.extend(machine.send_all());
         if let Some(outcome) = machine.outcome() {
-            self.life = Life::Ended(outcome);
+            self.state = State::Ended(outcome);
         }
     }
 }
@@ -127,32 +126,32 @@ impl<'a, O: Send> Network<'a, O> {
         start: impl FnOnce() -> Result<M, Error> + Send + 'a,
     ) {
         self.ready.insert((group, self.nodes.len()));
-        self.push(group, Life::Unborn(Box::new(|| Ok(Box::new(start()?)))));
+        self.push(group, State::NotStarted(Box::new(|| Ok(Box::new(start()?)))));
     }
 
     /// Leaves the next party's number unused.
     pub fn skip(&mut self) {
-        self.push(0, Life::Empty);
+        self.push(0, State::Unused);
     }
 
-    fn push(&mut self, group: usize, life: Life<'a, O>) {
+    fn push(&mut self, group: usize, state: State<'a, O>) {
         let (inbox, outbox, usage) = Default::default();
-        self.nodes.push(Node { life, group, inbox, outbox, deadline: None, usage });
+        self.nodes.push(Node { state, group, inbox, outbox, deadline: None, usage });
     }
 
     /// Makes all machines ahead of the run, and returns the error of the first party that refuses its input.
     /// In a run, the others would go on without it.
     pub fn prepare(&mut self) -> Result<(), Error> {
-        self.work(&Vec::from_iter(0..self.nodes.len()), &Node::make);
-        self.nodes.iter().enumerate().try_for_each(|(party, node)| match &node.life {
-            Life::Ended(Err(Error::Input(error))) => Err(error.clone().of_party(party).into()),
+        self.work(&Vec::from_iter(0..self.nodes.len()), &Node::start);
+        self.nodes.iter().enumerate().try_for_each(|(party, node)| match &node.state {
+            State::Ended(Err(Error::Input(error))) => Err(error.clone().of_party(party).into()),
             _ => Ok(()),
         })
     }
 
-    /// Runs until nothing is left to happen. `progress` hears the parties' mean progress, and stops
+    /// Runs until nothing is left to happen. `progress` is given the parties' mean progress, and stops
     /// the run by returning false.
-    pub fn run(mut self, link: &mut Link, progress: &mut dyn FnMut(f64) -> bool) -> Run<O> {
+    pub fn run(mut self, link: &mut LinkModel, progress: &mut dyn FnMut(f64) -> bool) -> Run<O> {
         let (mut reached, mut total) = (vec![0.0; self.nodes.len()], 0.0);
         let (mut elapsed, mut interrupted) = (Time::ZERO, false);
         while !interrupted && let Some(batch) = self.next_batch() {
@@ -160,7 +159,7 @@ impl<'a, O: Send> Network<'a, O> {
             self.work(&batch, &|node| node.step(now));
             for &party in &batch {
                 self.dispatch(party, link);
-                let done = if let Life::Running(machine) = &self.nodes[party].life {
+                let done = if let State::Running(machine) = &self.nodes[party].state {
                     machine.progress()
                 } else {
                     1.0
@@ -171,7 +170,8 @@ impl<'a, O: Send> Network<'a, O> {
             interrupted = !progress(total / reached.len() as f64);
         }
         let usage = self.nodes.iter().map(|node| node.usage).collect();
-        let outcome = |node: Node<O>| if let Life::Ended(outcome) = node.life { Some(outcome) } else { None };
+        let outcome =
+            |node: Node<O>| if let State::Ended(outcome) = node.state { Some(outcome) } else { None };
         Run { outcomes: self.nodes.into_iter().map(outcome).collect(), usage, elapsed, interrupted }
     }
 
@@ -198,9 +198,9 @@ impl<'a, O: Send> Network<'a, O> {
         Some(batch)
     }
 
-    /// Gives each party of the batch some work, on its own account.
+    /// Calls `work` on each party of the batch, and adds the CPU time to that party's usage.
     fn work(&mut self, batch: &[usize], work: &(dyn Fn(&mut Node<'a, O>) + Sync)) {
-        // A party that would keep one core busy while the others idle gets them all.
+        // A party that would run last, while the other cores idle, runs alone on all of them instead.
         let is_odd = batch.len() == 1 || batch.len() < 8 * CORES.len() && batch.len() % CORES.len() == 1;
         let (alone, batch) = batch.split_at(usize::from(is_odd));
         if let [party] = *alone {
@@ -226,9 +226,9 @@ impl<'a, O: Send> Network<'a, O> {
     }
 
     /// Sends what a party has just produced, and resets its timer.
-    fn dispatch(&mut self, from: usize, link: &mut Link) {
+    fn dispatch(&mut self, from: usize, link: &mut LinkModel) {
         let node = &mut self.nodes[from];
-        let deadline = if let Life::Running(machine) = &node.life { machine.deadline() } else { None };
+        let deadline = if let State::Running(machine) = &node.state { machine.deadline() } else { None };
         if let Some(old) = std::mem::replace(&mut node.deadline, deadline) {
             self.timers.remove(&(old, from));
         }
@@ -249,7 +249,7 @@ impl<'a, O: Send> Network<'a, O> {
     fn deliver(&mut self, to: usize, envelope: Envelope) {
         let node = &mut self.nodes[to];
         node.usage.received += envelope.bytes.len() as u64;
-        if matches!(node.life, Life::Unborn(_) | Life::Running(_)) {
+        if matches!(node.state, State::NotStarted(_) | State::Running(_)) {
             node.inbox.push(envelope);
             self.ready.insert((node.group, to));
         }

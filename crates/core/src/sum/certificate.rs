@@ -1,12 +1,12 @@
-//! The proof that a sum has only one result.
+//! The proof that all clients get the same result.
 //!
-//! Clients train from the result. A server that could hand all but one of them a model that learns nothing
-//! would read that one's update in the next sum. So a quorum signs the result's hash before anyone takes it.
-//! Nobody can check the values, so a signed result may still be false; but it is the same for all.
+//! Clients train from the result. A server could send all but one of them a model that learns nothing, and
+//! read that one's update from the next sum. So a quorum signs the result's hash before anyone accepts it.
+//! Nobody can check the values, so a signed result may still be false, but it is the same for all.
 
 use serde::{Deserialize, Serialize};
 
-use super::keys::{self, Statement};
+use super::crypto::Statement;
 use super::message::{Members, ToClient};
 use super::{Job, Refusal};
 use crate::crypto::Digest;
@@ -49,7 +49,7 @@ impl Certificate {
 
     pub(super) fn check_signatures(&self, job: &Job) -> Result<(), Refusal> {
         Members::decode(self.survivors.bytes(), job.plan.parties).ok_or(Refusal::Malformed)?;
-        let statement = Statement::Result { survivors: &keys::digest(&self.survivors), value: &self.digest };
+        let statement = Statement::Result { survivors: &self.survivors.digest(), value: &self.digest };
         let is_signed = job.has_quorum(&self.signatures, &self.survivors, statement)?;
         is_signed.then_some(()).ok_or(Refusal::UnsignedResult)
     }

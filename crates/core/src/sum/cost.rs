@@ -1,12 +1,12 @@
-//! The bytes of a run without faults, from the lengths of the real messages.
+//! Predicts the traffic of a run without faults, from the lengths of the real messages.
 
 use serde::Serialize;
 
 use super::Plan;
-use super::keys::{Keys, Sealed, Tag};
+use super::crypto::{PublicKeys, Sealed, Tag};
 use super::message::{Header, ToClient, ToServer, slots};
 use super::shamir::Share;
-use super::vector::Span;
+use super::vector::WordRange;
 use crate::crypto::Signature;
 use crate::{Cost, Traffic, wire};
 
@@ -21,10 +21,13 @@ impl Plan {
     pub fn cost(&self) -> Cost {
         let upload: u128 = self.segment_lens().map(|len| len as u128).sum();
         let everyone = upload + self.other_lens().iter().sum::<usize>() as u128;
-        let witness =
-            if self.guarded() { len(ToServer::Witness(Signature([[0; 32]; 2])), &[]) as u128 } else { 0 };
+        let witness = if self.server_may_lie() {
+            len(ToServer::Witness(Signature([[0; 32]; 2])), &[]) as u128
+        } else {
+            0
+        };
         let total = everyone * self.parties as u128 + witness * self.witnesses as u128;
-        let rounds = 4 + usize::from(self.guarded());
+        let rounds = 4 + usize::from(self.server_may_lie());
         let result = self.vector.layout.bytes();
         let results = result * self.parties as u128;
         Cost {
@@ -53,22 +56,24 @@ impl Plan {
     }
 
     fn segment_lens(&self) -> impl Iterator<Item = usize> {
-        let message =
-            |(index, span): (usize, Span)| len(ToServer::Segment { index, words: &[] }, &[span.packed_len()]);
+        let message = |(index, span): (usize, WordRange)| {
+            len(ToServer::Segment { index, words: &[] }, &[span.packed_len()])
+        };
         self.vector.segments().enumerate().map(message)
     }
 
     /// The other messages that every client sends or receives.
     fn other_lens(&self) -> [usize; 8] {
         let (all, list) = (self.neighbours, self.parties.div_ceil(8));
-        let (guarded, signed) = (all * usize::from(self.guarded()), all * usize::from(self.signs_keys()));
-        let (sealed, macs) = (slots::len::<Sealed>(all, all), slots::len::<Tag>(all, guarded));
-        let keys = [slots::len::<Keys>(all, all), slots::len::<Signature>(all, signed)];
-        let commitments = slots::len::<[Tag; 2]>(all, guarded);
+        let (server_may_lie, signed) =
+            (all * usize::from(self.server_may_lie()), all * usize::from(self.signs_keys()));
+        let (sealed, macs) = (slots::len::<Sealed>(all, all), slots::len::<Tag>(all, server_may_lie));
+        let keys = [slots::len::<PublicKeys>(all, all), slots::len::<Signature>(all, signed)];
+        let commitments = slots::len::<[Tag; 2]>(all, server_may_lie);
         let quorum = slots::len::<Signature>(self.witnesses, self.quorum);
         let signature = self.signs_keys().then_some(Signature([[0; 32]; 2]));
         [
-            len(ToServer::Keys { keys: Keys::default(), signature }, &[]),
+            len(ToServer::Keys { keys: PublicKeys::default(), signature }, &[]),
             len(ToClient::Keys { keys: &[], signatures: &[] }, &keys),
             len(
                 ToServer::Shares { seed: Tag::default(), sealed: &[], commitments: &[] },
@@ -77,7 +82,7 @@ impl Plan {
             len(ToClient::Sharers { list: &[], sealed: &[] }, &[list, sealed]),
             len(ToServer::Uploaded { macs: &[] }, &[macs]),
             len(ToClient::Survivors { list: &[], macs: &[] }, &[list, macs]),
-            usize::from(self.guarded()) * len(ToClient::Quorum { signatures: &[] }, &[quorum]),
+            usize::from(self.server_may_lie()) * len(ToClient::Quorum { signatures: &[] }, &[quorum]),
             len(ToServer::Unmask { seed: Default::default(), shares: &[] }, &[slots::len::<Share>(all, all)]),
         ]
     }

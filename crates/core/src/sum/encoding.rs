@@ -35,8 +35,8 @@ pub(super) struct Encoding {
     word_limit: u64,
 }
 
-/// At most a block of one tensor.
-pub(super) struct Piece<'a> {
+/// Up to [`BLOCK`] consecutive values of one tensor.
+pub(super) struct TensorBlock<'a> {
     pub frame: Frame<'a>,
     pub format: Format,
     /// The index of its first value in the tensor.
@@ -68,8 +68,8 @@ impl Encoding {
             (None, None) if clip => Err(InputError::Needs { setting: Setting::Clip, needs: Setting::Range }),
             (None, None) => Ok(fixed),
             (None, Some(range)) => {
-                // A small range buys precision. A large one costs no more than it must, and what is
-                // left of the word takes weights that nobody announced.
+                // A range below 1 allows a finer step. A large one coarsens the step only as far as it
+                // must. Any bits to spare leave room for weights, if no limit was set for them.
                 let mut step = step;
                 while step > range * fixed.step {
                     step /= 2.0;
@@ -154,16 +154,16 @@ impl Encoding {
         (self.word_limit as f64).next_down().floor()
     }
 
-    /// Refuses a piece with these `differences` from the base if it does not fit its words. It may clip them.
+    /// Refuses a block with these `differences` from the base if it does not fit its words. It may clip them.
     pub fn check(
         &self,
-        piece: &Piece,
+        block: &TensorBlock,
         (tensor, weight): (&Tensor, u64),
         differences: &mut [f64],
     ) -> Result<(), InputError> {
-        let Piece { frame, format, start } = *piece;
+        let TensorBlock { frame, format, start } = *block;
         if !tensor.dtype().is_float() {
-            return self.encode_integers(piece, tensor, weight, bytemuck::cast_slice_mut(differences));
+            return self.encode_integers(block, tensor, weight, bytemuck::cast_slice_mut(differences));
         }
         if let Some(range) = self.range {
             frame.confine(start, differences, range, self.clip)?;
@@ -178,23 +178,23 @@ impl Encoding {
         Ok(())
     }
 
-    /// Encodes a piece. The compact encoding needs the update's `dither`.
+    /// Encodes a block. The compact encoding needs the update's `dither`.
     pub fn encode(
         &self,
-        piece: &Piece,
+        block: &TensorBlock,
         (tensor, weight): (&Tensor, u64),
         dither: Option<&Noise>,
         words: &mut [u64],
     ) -> Result<(), InputError> {
-        let Piece { frame, format, start } = *piece;
+        let TensorBlock { frame, format, start } = *block;
         if !tensor.dtype().is_float() {
-            return self.encode_integers(piece, tensor, weight, words);
+            return self.encode_integers(block, tensor, weight, words);
         }
-        // The words hold the values first, so the caller's wiping covers both.
+        // Read the floats into `words`, which the caller wipes, so that no other buffer holds them.
         let len = words.len() / format.words();
         let values = bytemuck::cast_slice_mut(&mut words[..len]);
         frame.read(tensor, start, values)?;
-        self.check(piece, (tensor, weight), values)?;
+        self.check(block, (tensor, weight), values)?;
         if let Some(grid) = self.grid() {
             let dither = dither.expect("the compact encoding has a dither");
             from_copy(words, len, |values, words| {
@@ -226,14 +226,14 @@ impl Encoding {
 
     fn encode_integers(
         &self,
-        piece: &Piece,
+        block: &TensorBlock,
         tensor: &Tensor,
         weight: u64,
         words: &mut [u64],
     ) -> Result<(), InputError> {
         let dtype = tensor.dtype();
-        let origins = &self.origins(piece, words.len())[..words.len()];
-        dtype.read_bits(tensor.bytes_from(piece.start), words);
+        let origins = &self.origins(block, words.len())[..words.len()];
+        dtype.read_bits(tensor.bytes_from(block.start), words);
         // With the sign bit flipped, bit patterns are as far apart as the integers that they stand for.
         let flip = dtype.sign_bit();
         let distance = |(word, origin): (&u64, &u64)| (word ^ flip).abs_diff(origin ^ flip);
@@ -246,7 +246,7 @@ impl Encoding {
         {
             let limit = self.word_limit / weight.max(1);
             let at = words.iter().zip(origins).take_while(|&pair| distance(pair) <= limit).count();
-            let (tensor, index) = (piece.frame.spec.name.clone(), piece.start + at);
+            let (tensor, index) = (block.frame.spec.name.clone(), block.start + at);
             let value = dtype.integer(words[at]) - dtype.integer(origins[at]);
             return Err(InputError::IntegerTooLargeToSum { tensor, index, value, weight, limit });
         }
@@ -261,37 +261,37 @@ impl Encoding {
         Ok(())
     }
 
-    /// A word below 64 bits holds any integer of its dtype, counted from the middle of them. One of 64
-    /// bits may not, so it counts from the base model, which is likely to be near.
+    /// Whether integers are encoded as offsets from the middle of their dtype's range. A word below 64 bits
+    /// has room for any such offset. A 64-bit word may not, so it holds the offset from the base model.
     fn is_centred(&self, dtype: DType) -> bool {
         self.bits(dtype) < 64
     }
 
-    /// The bit patterns of the integers that a piece's words count from.
-    fn origins(&self, piece: &Piece, len: usize) -> [u64; BLOCK] {
-        let dtype = piece.frame.spec.dtype;
+    /// The bit patterns of the integers that a block's words count from.
+    fn origins(&self, block: &TensorBlock, len: usize) -> [u64; BLOCK] {
+        let dtype = block.frame.spec.dtype;
         let middle = (1 << (dtype.bits() - 1)) ^ dtype.sign_bit();
-        if self.is_centred(dtype) { [middle; BLOCK] } else { piece.frame.base_bits(piece.start, len) }
+        if self.is_centred(dtype) { [middle; BLOCK] } else { block.frame.base_bits(block.start, len) }
     }
 
-    /// Writes the result for a piece, from the sums of its words and a positive or, for a sum, zero weight.
+    /// Writes the result for a block, from the sums of its words and a positive or, for a sum, zero weight.
     pub fn decode(
         &self,
         rule: Rule,
-        piece: &Piece,
+        block: &TensorBlock,
         sums: &[i64],
         weight: i64,
         out: &mut [u8],
     ) -> Result<(), InputError> {
-        let dtype = piece.frame.spec.dtype;
+        let dtype = block.frame.spec.dtype;
         if dtype.is_float() {
             // The middle of the grid's numbers is one step above zero.
             let offset = if self.grid().is_some() { weight } else { 0 };
-            let (step, divisor) = (piece.format.step, if rule == Rule::Mean { weight as f64 } else { 1.0 });
-            let values = &mut [0.0; BLOCK][..sums.len() / piece.format.words()];
+            let (step, divisor) = (block.format.step, if rule == Rule::Mean { weight as f64 } else { 1.0 });
+            let values = &mut [0.0; BLOCK][..sums.len() / block.format.words()];
             vectorized(
                 #[inline(always)]
-                || match piece.format.bits {
+                || match block.format.bits {
                     DOUBLE => values
                         .iter_mut()
                         .zip(sums.as_chunks().0)
@@ -302,10 +302,10 @@ impl Encoding {
                         .for_each(|(value, sum)| *value = sum.saturating_add(offset) as f64 * step / divisor),
                 },
             );
-            return piece.frame.write(piece.start, values, out);
+            return block.frame.write(block.start, values, out);
         }
         let (bases, origins) =
-            (piece.frame.base_bits(piece.start, sums.len()), self.origins(piece, sums.len()));
+            (block.frame.base_bits(block.start, sums.len()), self.origins(block, sums.len()));
         let result = |at: usize| {
             let (base, origin) = (dtype.integer(bases[at]), dtype.integer(origins[at]));
             match rule {
@@ -314,7 +314,7 @@ impl Encoding {
             }
         };
         let written = dtype.write_integers((0..sums.len()).map(result), out);
-        written.map_err(|at| piece.frame.overflow(piece.start + at, result(at) as f64))
+        written.map_err(|at| block.frame.overflow(block.start + at, result(at) as f64))
     }
 }
 
@@ -328,7 +328,8 @@ fn from_copy(words: &mut [u64], len: usize, encode: impl FnOnce(&[f64], &mut [u6
 
 /// A value with 64 binary places, as the low and the high half of one signed number.
 ///
-/// The halves are masked and added as one. Added apart, the sum of the high halves would reveal more than the total.
+/// The halves are masked and added as one. Added apart, the sum of the high halves would reveal more than the
+/// total.
 #[inline(always)]
 fn to_double(value: f64) -> [u64; 2] {
     let whole = value.round_ties_even();

@@ -1,4 +1,4 @@
-//! The ways in which a sum, or one client's part in it, ends badly.
+//! Why a sum failed, why a client refused to go on, and why the server left a client out.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,5 @@
-//! Who masks against whom. The complete graph is the ring on which everyone is adjacent.
+//! Who masks against whom. Clients stand on a ring, and each one's neighbours are the nearest on both sides.
+//! The complete graph is the ring on which that is everyone. A client numbers its neighbours by *slot*.
 
 use super::message::Members;
 use super::{Plan, Refusal};
@@ -45,8 +46,8 @@ impl Graph {
         (0..self.degree).map(move |slot| self.neighbour(party, slot))
     }
 
-    /// Each neighbour, with the slot in which that neighbour has this client.
-    pub fn seen_from(&self, party: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
+    /// Each neighbour, with the slot that this client has among its neighbours.
+    pub fn slots_at_neighbours(&self, party: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
         self.neighbours(party).zip((0..self.degree).rev())
     }
 

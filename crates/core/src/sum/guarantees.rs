@@ -1,4 +1,4 @@
-//! A plan in plain words.
+//! Describes a plan's guarantees to the user.
 
 use super::Plan;
 use super::plan::COMPLETION_BITS;

@@ -1,4 +1,4 @@
-//! The public, unchanging part of one sum.
+//! The public facts of one sum, and the framing of its messages.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::graph::Graph;
 use super::message::{Header, ToServer};
-use super::vector::Span;
+use super::vector::WordRange;
 use super::{Plan, Round};
 use crate::crypto::{Digest, hash};
 use crate::{Envelope, InputError, PROTOCOL_VERSION, Session, Setting, wire};
@@ -96,7 +96,7 @@ impl Job {
     pub(super) fn segment<T>(
         &self,
         index: usize,
-        span: &Span,
+        span: &WordRange,
         write: impl FnOnce(&mut [u8]) -> T,
     ) -> (Vec<u8>, T) {
         // The words come last, after their length.
@@ -149,7 +149,7 @@ pub(super) mod tests {
         assert!(job(20, &sparse).plan.ring.is_some());
         for job in [job(2, &Options::default()), job(5, &Options::default()), job(20, &sparse)] {
             for party in 0..job.plan.parties {
-                for (other, slot) in job.graph.seen_from(party) {
+                for (other, slot) in job.graph.slots_at_neighbours(party) {
                     assert!(other != party && job.graph.neighbour(other, slot) == party);
                 }
             }

@@ -1,13 +1,13 @@
-//! What clients and the server say to each other.
+//! The sum's rounds and messages.
 //!
 //! Long fields are plain bytes, whose length the reader checks against the plan before it allocates.
 //! Most of them are [`slots`]: at most one item for each of the client's neighbours.
 
 use serde::{Deserialize, Serialize};
 
-use crate::crypto::{Digest, Signature};
+use crate::crypto::{Digest, Signature, hash};
 
-/// A message from each client, and the server's answer.
+/// One exchange: a message from each client, and the server's answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -18,7 +18,7 @@ pub enum Round {
     Shares,
     /// They upload their masked updates.
     Upload,
-    /// Witnesses sign who shared and who uploaded. A curious server skips this.
+    /// Witnesses sign who shared and who uploaded. The threat model `curious` skips this.
     Consistency,
     /// Clients release what removes the masks from the sum.
     Unmask,
@@ -33,8 +33,8 @@ impl Round {
     }
 }
 
-/// Tells a stray message of another aggregation from one of a party with other settings or another
-/// release. Every version of the protocol starts with the same `id`.
+/// Starts every message. A reader ignores a message of another aggregation, and reports one from a party
+/// with other settings or another release. `id` and `version` keep their places in every release.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
     /// The start of a hash of the aggregation's id.
@@ -48,14 +48,14 @@ pub struct Header {
 /// What follows the [`Header`] in a client's message.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum ToServer<'a> {
-    /// The first round.
+    /// Advertises the client's fresh public keys.
     Keys {
         /// The X25519 keys for masks and for channels.
         keys: [[u8; 32]; 2],
         /// The identity's signature on them, if the server may be malicious from the start.
         signature: Option<Signature>,
     },
-    /// The second round.
+    /// Deals shares of the client's two seeds.
     Shares {
         /// A commitment to the seed of the self mask.
         seed: [u8; 16],
@@ -82,7 +82,7 @@ pub enum ToServer<'a> {
     },
     /// A witness's signature on both lists.
     Witness(Signature),
-    /// The fifth round.
+    /// Reveals what the server needs to remove the masks.
     Unmask {
         /// The seed of the client's self mask.
         seed: [u8; 20],
@@ -97,7 +97,7 @@ pub enum ToServer<'a> {
 /// What follows the [`Header`] in the server's message.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum ToClient<'a> {
-    /// Closes the first round.
+    /// Closes [`Round::Keys`].
     Keys {
         /// Slots: the neighbours' keys.
         #[serde(with = "serde_bytes")]
@@ -106,7 +106,7 @@ pub enum ToClient<'a> {
         #[serde(with = "serde_bytes")]
         signatures: &'a [u8],
     },
-    /// Closes the second round.
+    /// Closes [`Round::Shares`].
     Sharers {
         /// The [`Members`] who sent shares.
         #[serde(with = "serde_bytes")]
@@ -115,7 +115,7 @@ pub enum ToClient<'a> {
         #[serde(with = "serde_bytes")]
         sealed: &'a [u8],
     },
-    /// Closes the third round.
+    /// Closes [`Round::Upload`].
     Survivors {
         /// The [`Members`] who uploaded.
         #[serde(with = "serde_bytes")]
@@ -124,7 +124,7 @@ pub enum ToClient<'a> {
         #[serde(with = "serde_bytes")]
         macs: &'a [u8],
     },
-    /// Closes the fourth round.
+    /// Closes [`Round::Consistency`].
     Quorum {
         /// Slots, one for each witness: a quorum of signatures.
         #[serde(with = "serde_bytes")]
@@ -137,7 +137,7 @@ pub enum ToClient<'a> {
         /// The hash of the result's values.
         digest: Digest,
     },
-    /// Closes the result round. The values follow.
+    /// Closes [`Round::Result`]. The values follow.
     Certificate {
         /// The [`Members`] who are in the result.
         #[serde(with = "serde_bytes")]
@@ -211,6 +211,10 @@ impl Members {
     /// The members, in order.
     pub fn iter(&self) -> impl Iterator<Item = usize> {
         (0..8 * self.0.len()).filter(|&index| self.contains(index))
+    }
+
+    pub(super) fn digest(&self) -> Digest {
+        hash("sum list", self)
     }
 
     pub(super) fn is_subset(&self, other: &Self) -> bool {

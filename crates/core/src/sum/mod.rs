@@ -1,23 +1,33 @@
-//! The secure sum through an untrusted server.
+//! The secure sum through an untrusted server, after Bonawitz et al., *Practical Secure Aggregation for
+//! Privacy-Preserving Machine Learning* (CCS 2017).
 //!
-//! Each [`Client`] hides its update under one mask for each neighbour, which cancel in the sum, and
-//! one of its own. It shares the seeds of both kinds among its neighbours, so that the [`Server`] can
-//! strip what is left if clients vanish. All parties derive the same [`Plan`] from their own
-//! settings, and join it to a [`Session`](crate::Session) in a [`Job`].
+//! Each [`Client`] adds masks to its update: a *pair mask* for each neighbour, which that neighbour
+//! subtracts, and a *self mask* of its own. It Shamir-shares the seeds of both kinds among its neighbours, so
+//! that the [`Server`] can remove the masks that do not cancel, even if clients drop out.
 //!
-//! To hand the result out, each client runs inside a [`Recipient`]. The server runs a [`Certifier`] once it
-//! has the sum, and then sends the [`Certificate::messages`] to every included client.
+//! | [`Round`] | In the paper | Each client sends | The server answers with |
+//! | --- | --- | --- | --- |
+//! | `PublicKeys` | 0, AdvertiseKeys | two public keys | its neighbours' keys |
+//! | `Shares` | 1, ShareKeys | encrypted shares of its two seeds | the *sharers*, who sent shares |
+//! | `Upload` | 2, MaskedInputCollection | its masked update | the *survivors*, who uploaded |
+//! | `Consistency` | 3, ConsistencyCheck | a *witness*'s signature on both lists | a quorum of those |
+//! | `Unmask` | 4, Unmasking | one share for each neighbour | |
+//! | `Result` | | a witness's signature on the result | a [`Certificate`], and the result |
+//!
+//! The last round is optional. For it, each client runs inside a [`Recipient`], and the server runs a
+//! [`Certifier`] once it has the sum. All parties derive the same [`Plan`] from their own settings, and join
+//! it to a [`Session`](crate::Session) in a [`Job`].
 
 mod certificate;
 mod client;
 mod cost;
+mod crypto;
 mod encoding;
 mod error;
 mod format;
 mod graph;
 mod guarantees;
 mod job;
-mod keys;
 mod plan;
 mod quorum;
 mod server;

@@ -1,11 +1,11 @@
-//! Chooses the graph, its thresholds and the encoding.
+//! Plans a sum: who masks against whom, the thresholds for shares and signatures, and the encoding.
 
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::encoding::Encoding;
-use super::vector::Vector;
+use super::vector::VectorLayout;
 use crate::chance::Hypergeometric;
 use crate::session::check_base;
 use crate::{InputError, Layout, Options, Rule, Seed, Setting, Threat, Update};
@@ -28,13 +28,13 @@ pub enum GraphKind {
 pub struct Ring {
     /// Where the order comes from.
     pub seed: Seed,
-    /// The neighbours on each side, and the length of a run of positions.
+    /// The number of neighbours on each side. So many consecutive positions are called a *run*.
     pub run: usize,
     /// A list must hold more clients than this in every run.
     pub most_colluders_in_a_run: usize,
 }
 
-/// Every parameter of a sum.
+/// Every parameter of a sum. The fields are private, so that every plan has passed the planner.
 #[derive(Debug, Clone, Serialize)]
 pub struct Plan {
     pub(super) rule: Rule,
@@ -52,48 +52,7 @@ pub struct Plan {
     pub(super) encoding: Encoding,
     double_values: usize,
     #[serde(skip)]
-    pub(super) vector: Arc<Vector>,
-}
-
-macro_rules! getters {
-    ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
-        impl Plan {$(
-            $(#[$doc])*
-            pub fn $field(&self) -> $type {
-                self.$field
-            }
-        )*}
-    };
-}
-
-// The fields are private, so that every plan has been through the planner.
-getters! {
-    /// The rule.
-    rule: Rule,
-    /// The number of clients.
-    parties: usize,
-    /// What the server may do.
-    threat: Threat,
-    /// How many clients may collude with the server.
-    colluders: usize,
-    /// How many clients may vanish.
-    dropouts: usize,
-    /// The fewest clients whose sum the server can learn.
-    minimum_cohort: usize,
-    /// Who masks against whom.
-    graph: GraphKind,
-    /// How many clients each one masks against.
-    neighbours: usize,
-    /// How many shares rebuild a seed.
-    threshold: usize,
-    /// How many clients sign the lists.
-    witnesses: usize,
-    /// How many witnesses must sign the lists.
-    quorum: usize,
-    /// The ring, if that is the graph.
-    ring: Option<Ring>,
-    /// How many values take two words, since no base model says how large they are, or it says that they are tiny.
-    double_values: usize,
+    pub(super) vector: Arc<VectorLayout>,
 }
 
 impl Plan {
@@ -133,46 +92,110 @@ impl Plan {
                 format!("two clients must be honest, so at most {} of {parties} may collude", parties - 2);
             return Err(InputError::setting(Setting::Faulty, colluders, expected));
         }
-        let overlapping = quorum_of_all(threat, parties, colluders);
-        let most_dropouts = parties - overlapping.max(colluders + 2);
+        let (witnesses, quorum) = complete_quorum(threat, parties, colluders);
+        let most_dropouts = parties - quorum.max(colluders + 2);
         let dropouts = options.dropouts.unwrap_or(most_dropouts);
         if dropouts > most_dropouts {
             let expected =
                 format!("at most {most_dropouts} of {parties} clients may drop out if {colluders} collude");
             return Err(InputError::setting(Setting::Dropouts, dropouts, expected));
         }
-        let (encoding, cohort) = (Encoding::new(parties, options)?, parties - dropouts);
-        let vector = Vector::new(layout, &encoding, None);
-        let unseated = Self {
+        let (encoding, minimum_cohort) = (Encoding::new(parties, options)?, parties - dropouts);
+        let vector = VectorLayout::new(layout, &encoding, None);
+        Ok(Self {
             rule,
             parties,
             threat,
             colluders,
             dropouts,
-            minimum_cohort: cohort,
+            minimum_cohort,
             graph: GraphKind::Complete,
-            neighbours: 0,
-            threshold: 0,
-            witnesses: 0,
-            quorum: 0,
+            neighbours: parties - 1,
+            threshold: minimum_cohort,
+            witnesses,
+            quorum,
             ring: None,
             double_values: vector.double_values(),
             vector: vector.into(),
             encoding,
-        };
-        Ok(unseated.on_complete_graph())
+        })
     }
 
     /// The same plan for differences from this base model, or from none. An ordinary base halves the upload.
     /// A [`Job`](super::Job) does this for its session's base.
     pub fn with_base(self, base: Option<&Update>) -> Result<Self, InputError> {
         check_base(&self.vector.layout, base)?;
-        let vector = Vector::new(&self.vector.layout, &self.encoding, base);
+        let vector = VectorLayout::new(&self.vector.layout, &self.encoding, base);
         Ok(Self { double_values: vector.double_values(), vector: vector.into(), ..self })
     }
 
-    /// Whether there are MACs, commitments and witnesses.
-    pub(super) fn guarded(&self) -> bool {
+    /// The rule.
+    pub fn rule(&self) -> Rule {
+        self.rule
+    }
+
+    /// The number of clients.
+    pub fn parties(&self) -> usize {
+        self.parties
+    }
+
+    /// What the server may do.
+    pub fn threat(&self) -> Threat {
+        self.threat
+    }
+
+    /// How many clients may collude with the server.
+    pub fn colluders(&self) -> usize {
+        self.colluders
+    }
+
+    /// How many clients may vanish.
+    pub fn dropouts(&self) -> usize {
+        self.dropouts
+    }
+
+    /// The fewest clients whose sum the server can learn.
+    pub fn minimum_cohort(&self) -> usize {
+        self.minimum_cohort
+    }
+
+    /// Who masks against whom.
+    pub fn graph(&self) -> GraphKind {
+        self.graph
+    }
+
+    /// How many clients each one masks against.
+    pub fn neighbours(&self) -> usize {
+        self.neighbours
+    }
+
+    /// How many shares rebuild a seed.
+    pub fn threshold(&self) -> usize {
+        self.threshold
+    }
+
+    /// How many clients sign the lists.
+    pub fn witnesses(&self) -> usize {
+        self.witnesses
+    }
+
+    /// How many witnesses must sign the lists.
+    pub fn quorum(&self) -> usize {
+        self.quorum
+    }
+
+    /// The ring, if that is the graph.
+    pub fn ring(&self) -> Option<Ring> {
+        self.ring
+    }
+
+    /// How many values take two words, because there is no base model or because they are tiny in it.
+    pub fn double_values(&self) -> usize {
+        self.double_values
+    }
+
+    /// Whether the server may deviate from the protocol, which takes MACs, commitments and witnesses.
+    pub(super) fn server_may_lie(&self) -> bool {
         self.threat != Threat::Curious
     }
 
@@ -184,7 +207,8 @@ impl Plan {
     /// The smallest ring with the guarantees of this plan, if it is not the complete graph.
     fn on_ring(&self, seed: Seed) -> Option<Self> {
         let parties = self.parties;
-        // Runs, neighbourhoods and the witnesses each get a third of the risk, to split among them.
+        // A union bound: a third of the risk goes to all runs, a third to all neighbourhoods, and a third to
+        // the witnesses.
         let most = |marked, bits: u32, among, drawn, groups: usize| {
             let risk = 0.5f64.powi(bits as i32) / 3.0 / groups as f64;
             Hypergeometric { parties: among, marked, drawn }.most(risk)
@@ -200,7 +224,7 @@ impl Plan {
             let connected = staying(parties, run, parties) > ring.most_colluders_in_a_run;
             (connected && threshold > colluding(parties - 1, 2 * run, parties)).then_some((ring, threshold))
         })?;
-        let (witnesses, quorum) = match self.guarded() {
+        let (witnesses, quorum) = match self.server_may_lie() {
             false => (0, 0),
             true => least(parties, |witnesses| {
                 let quorum = (witnesses + colluding(parties, witnesses, 1)) / 2 + 1;
@@ -213,22 +237,23 @@ impl Plan {
 
     /// This plan on the complete graph.
     pub fn on_complete_graph(&self) -> Self {
-        let (parties, guarded) = (self.parties, usize::from(self.guarded()));
+        let (witnesses, quorum) = complete_quorum(self.threat, self.parties, self.colluders);
         Self {
             graph: GraphKind::Complete,
-            neighbours: parties - 1,
+            neighbours: self.parties - 1,
             threshold: self.minimum_cohort,
-            witnesses: guarded * parties,
-            quorum: quorum_of_all(self.threat, parties, self.colluders),
+            witnesses,
+            quorum,
             ring: None,
             ..self.clone()
         }
     }
 }
 
-/// Against a lying server, any two cohorts must have an honest client in common.
-fn quorum_of_all(threat: Threat, parties: usize, colluders: usize) -> usize {
-    if threat == Threat::Curious { 0 } else { (parties + colluders) / 2 + 1 }
+/// The witnesses and the quorum on the complete graph. If the server may lie, every client is a witness, and
+/// any two quorums have an honest one in common.
+fn complete_quorum(threat: Threat, parties: usize, colluders: usize) -> (usize, usize) {
+    if threat == Threat::Curious { (0, 0) } else { (parties, (parties + colluders) / 2 + 1) }
 }
 
 /// Bisects `1..=limit` for a least size that fits. Rounding makes the boundary ragged, so a slightly

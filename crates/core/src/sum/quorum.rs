@@ -1,9 +1,11 @@
-//! Quorums of witnesses. Any two share an honest one, who signs once in each round, so all clients that
-//! check a quorum have seen the same statement.
+//! Collects and checks a quorum of the witnesses' signatures.
+//!
+//! Any two quorums have an honest witness in common, who signs only once in each round. So all clients that
+//! accept a quorum have seen the same statement.
 
 use rayon::prelude::*;
 
-use super::keys::Statement;
+use super::crypto::Statement;
 use super::message::{Members, slots};
 use super::{Job, Refusal};
 use crate::crypto::Signature;

@@ -63,14 +63,14 @@ pub(super) fn deal(seed: &Share, threshold: usize, holders: &[usize], rng: &mut 
 
 /// Rebuilds seeds, and keeps its Lagrange weights while the holders stay the same.
 #[derive(Default)]
-pub(super) struct Rebuilder {
+pub(super) struct Reconstructor {
     holders: Vec<usize>,
     weights: Vec<F>,
 }
 
-impl Rebuilder {
+impl Reconstructor {
     /// The seed behind the checked shares of these distinct holders.
-    pub fn rebuild(&mut self, holders: Vec<usize>, shares: &[&Share]) -> Share {
+    pub fn reconstruct(&mut self, holders: Vec<usize>, shares: &[&Share]) -> Share {
         if holders != self.holders {
             (self.weights, self.holders) = (weights_at_zero(&points(&holders)), holders);
         }
@@ -105,14 +105,14 @@ mod tests {
 
     #[test]
     fn the_threshold_gives_the_seed_and_one_less_does_not() {
-        let (mut rng, mut rebuilder) = (Rng::insecure_from_seed(1), Rebuilder::default());
+        let (mut rng, mut reconstructor) = (Rng::insecure_from_seed(1), Reconstructor::default());
         let holders: Vec<usize> = (0..50).map(|i| i * 331).collect();
         for (threshold, first) in [(1, 0), (2, 7), (33, 0), (33, 17), (50, 0)] {
             let seed = Share::random(&mut rng);
             let shares = deal(&seed, threshold, &holders, &mut rng);
             let mut from = |count: usize| {
                 let chosen: Vec<&Share> = shares[first..][..count].iter().collect();
-                rebuilder.rebuild(holders[first..][..count].to_vec(), &chosen).0
+                reconstructor.reconstruct(holders[first..][..count].to_vec(), &chosen).0
             };
             assert_eq!(from(threshold), seed.0);
             assert!(from(threshold - 1).chunks(4).zip(seed.0.chunks(4)).all(|(a, b)| a != b));

@@ -13,7 +13,7 @@ use hushsum_math::{pack, wipe};
 use rayon::prelude::*;
 
 use super::Plan;
-use super::encoding::{Encoding, Piece};
+use super::encoding::{Encoding, TensorBlock};
 use super::format::{DOUBLE, Format};
 use crate::encoding::{BLOCK, Frame, first_error};
 use crate::noise::Noise;
@@ -28,14 +28,14 @@ const GRAIN: usize = 16;
 
 const _: () = assert!(BLOCK == mask::BLOCK);
 
-/// A stretch of words whose numbers have one width, from a block boundary on.
+/// A band, or a segment of one: consecutive words of one width, starting on a block boundary.
 #[derive(Debug, Clone)]
-pub(super) struct Span {
+pub(super) struct WordRange {
     pub words: Range<usize>,
     pub bits: u32,
 }
 
-impl Span {
+impl WordRange {
     pub fn packed_len(&self) -> usize {
         pack::packed_len(self.words.len(), self.word_bits())
     }
@@ -62,7 +62,7 @@ impl Span {
         u128::from(total) << u64::BITS
     }
 
-    /// Adds packed words of this span to `sums`.
+    /// Adds packed words of this range to `sums`.
     fn add_packed(&self, packed: &[u8], sums: &mut [u64]) {
         match self.bits {
             DOUBLE => pack::add_doubles(packed, sums.as_chunks_mut().0),
@@ -70,7 +70,7 @@ impl Span {
         }
     }
 
-    /// Adds masks to the words of this span.
+    /// Adds masks to the words of this range.
     pub fn mask(&self, masks: &[Mask], words: &mut [u64]) {
         let blocks = words.par_chunks_mut(BLOCK).enumerate().with_min_len(grain(masks));
         blocks.for_each(|(block, words)| {
@@ -78,15 +78,15 @@ impl Span {
         });
     }
 
-    /// Fills `packed` with the masked words of this span, and returns their check sum before masking.
+    /// Fills `packed` with the masked words of this range, and returns their check sum before masking.
     /// `encode` is given each block and the index of its first word; the block never leaves the cache.
-    pub fn conceal(
+    pub fn mask_and_pack(
         &self,
         masks: &[Mask],
         packed: &mut [u8],
         encode: impl Fn(usize, &mut [u64]) + Sync,
     ) -> u128 {
-        let conceal = |scratch: &mut Scratch, (block, packed): (usize, &mut [u8])| {
+        let mask_and_pack = |scratch: &mut Scratch, (block, packed): (usize, &mut [u8])| {
             let first = self.words.start + block * BLOCK;
             let words = &mut scratch.0[..BLOCK.min(self.words.end - first)];
             encode(first, words);
@@ -96,10 +96,13 @@ impl Span {
             total
         };
         let blocks = packed.par_chunks_mut(pack::packed_len(BLOCK, self.word_bits())).enumerate();
-        blocks.with_min_len(grain(masks)).map_init(Scratch::new, conceal).reduce(|| 0, u128::wrapping_add)
+        blocks
+            .with_min_len(grain(masks))
+            .map_init(Scratch::new, mask_and_pack)
+            .reduce(|| 0, u128::wrapping_add)
     }
 
-    /// Adds several clients' packed words for this span to `sums`, in one pass over those.
+    /// Adds several clients' packed words for this range to `sums`, in one pass over those.
     pub fn add(&self, uploads: &[&[u8]], sums: &mut [u64]) {
         sums.par_chunks_mut(GRAIN * BLOCK).enumerate().for_each(|(stretch, sums)| {
             let [start, len] =
@@ -130,17 +133,18 @@ impl Drop for Scratch {
     }
 }
 
+/// Where each tensor's words lie in the vector.
 #[derive(Debug)]
-pub(super) struct Vector {
+pub(super) struct VectorLayout {
     pub layout: Layout,
-    pub bands: Vec<Span>,
+    pub bands: Vec<WordRange>,
     /// For each tensor of the layout, how its values become words.
     formats: Vec<Format>,
     /// The words of each tensor that has any, and its index in the layout, in the order of the words.
     tensors: Vec<(Range<usize>, usize)>,
 }
 
-impl Vector {
+impl VectorLayout {
     /// The `base`, if there is one, must have the layout.
     pub fn new(layout: &Layout, encoding: &Encoding, base: Option<&Update>) -> Self {
         let frames = (0..layout.tensors().len()).map(|index| Frame::new(layout, base, index));
@@ -157,15 +161,15 @@ impl Vector {
                 tensors.push((end..end + words, index));
                 end += words;
             }
-            bands.push(Span { words: start..end, bits });
+            bands.push(WordRange { words: start..end, bits });
             start = end.next_multiple_of(BLOCK);
         }
-        bands.push(Span { words: start..start + 4, bits: DOUBLE });
+        bands.push(WordRange { words: start..start + 4, bits: DOUBLE });
         Self { layout: layout.clone(), bands, formats, tensors }
     }
 
     /// The bands of the tensors, which is all but the trailer.
-    fn body(&self) -> &[Span] {
+    fn body(&self) -> &[WordRange] {
         &self.bands[..self.bands.len() - 1]
     }
 
@@ -174,8 +178,8 @@ impl Vector {
         self.body().iter().filter(|band| band.bits == DOUBLE).map(|band| band.words.len() / 2).sum()
     }
 
-    fn piece<'a>(&'a self, base: Option<&'a Update>, tensor: usize, start: usize) -> Piece<'a> {
-        Piece { frame: Frame::new(&self.layout, base, tensor), format: self.formats[tensor], start }
+    fn tensor_block<'a>(&'a self, base: Option<&'a Update>, tensor: usize, start: usize) -> TensorBlock<'a> {
+        TensorBlock { frame: Frame::new(&self.layout, base, tensor), format: self.formats[tensor], start }
     }
 
     /// The number of words, with the gaps between bands.
@@ -183,16 +187,16 @@ impl Vector {
         self.trailer().words.end
     }
 
-    pub fn trailer(&self) -> &Span {
+    pub fn trailer(&self) -> &WordRange {
         self.bands.last().expect("there is always a trailer")
     }
 
-    pub fn segments(&self) -> impl Iterator<Item = Span> {
-        self.bands.iter().flat_map(|&Span { ref words, bits }| {
+    pub fn segments(&self) -> impl Iterator<Item = WordRange> {
+        self.bands.iter().flat_map(|&WordRange { ref words, bits }| {
             words
                 .clone()
                 .step_by(SEGMENT)
-                .map(move |start| Span { words: start..words.end.min(start + SEGMENT), bits })
+                .map(move |start| WordRange { words: start..words.end.min(start + SEGMENT), bits })
         })
     }
 
@@ -208,8 +212,8 @@ impl Vector {
     }
 }
 
-/// One client's input, as a source of words.
-pub(super) struct Source<'a> {
+/// One client's update and weight, which are encoded a block at a time.
+pub(super) struct ClientInput<'a> {
     pub plan: &'a Plan,
     pub base: Option<&'a Update>,
     pub update: &'a Update,
@@ -218,7 +222,7 @@ pub(super) struct Source<'a> {
     pub dither: Option<&'a Noise>,
 }
 
-impl Source<'_> {
+impl ClientInput<'_> {
     /// Refuses an input that cannot be encoded, and otherwise gives the digests that a ledger knows it by.
     pub fn check(&self, session: &Session) -> Result<Digests, InputError> {
         let Plan { vector, encoding, .. } = self.plan;
@@ -226,7 +230,7 @@ impl Source<'_> {
         encoding.check_weight(self.weight)?;
         Digests::new(self.update, session, |Frame { index, .. }, start, differences| {
             encoding.check(
-                &vector.piece(self.base, index, start),
+                &vector.tensor_block(self.base, index, start),
                 (&self.update.tensors()[index], self.weight),
                 differences,
             )
@@ -234,13 +238,15 @@ impl Source<'_> {
     }
 
     /// Encodes a block, from its `first` word on.
-    pub fn block(&self, first: usize, words: &mut [u64]) -> Result<(), InputError> {
+    pub fn encode_block(&self, first: usize, words: &mut [u64]) -> Result<(), InputError> {
         let vector = &self.plan.vector;
         vector.parts(first..first + words.len()).try_for_each(|(tensor, start, part)| {
-            let (piece, words) =
-                (vector.piece(self.base, tensor, start), &mut words[part.start - first..part.end - first]);
+            let (block, words) = (
+                vector.tensor_block(self.base, tensor, start),
+                &mut words[part.start - first..part.end - first],
+            );
             self.plan.encoding.encode(
-                &piece,
+                &block,
                 (&self.update.tensors()[tensor], self.weight),
                 self.dither,
                 words,
@@ -256,7 +262,7 @@ pub(super) fn trailer(weight: u64, check_sum: u128) -> [u64; 4] {
 
 /// Extends the signs of the unmasked sums of `clients` vectors, and returns the total weight if the
 /// trailer fits them. A mask that failed to cancel changes all bits of the trailer.
-pub(super) fn settle(vector: &Vector, sums: &mut [u64], clients: usize) -> Option<u64> {
+pub(super) fn verify_sums(vector: &VectorLayout, sums: &mut [u64], clients: usize) -> Option<u64> {
     let [weight, check]: [u128; 2] = bytemuck::cast(*sums.last_chunk::<4>()?);
     let mut all = weight.wrapping_add(clients as u128);
     for band in vector.body() {
@@ -274,7 +280,7 @@ pub(super) fn settle(vector: &Vector, sums: &mut [u64], clients: usize) -> Optio
     (check == all && i64::try_from(weight).is_ok()).then_some(weight as u64)
 }
 
-/// The result, from settled sums.
+/// The result, from verified sums.
 pub(super) fn decode(
     plan: &Plan,
     base: Option<&Update>,
@@ -294,10 +300,10 @@ pub(super) fn decode(
     });
     first_error(blocks.collect::<Vec<_>>().into_par_iter().with_min_len(GRAIN).map(
         |(tensor, start, out)| {
-            let piece = plan.vector.piece(base, tensor, start);
-            let (values, words) = (out.len() / piece.frame.spec.dtype.size(), piece.format.words());
+            let block = plan.vector.tensor_block(base, tensor, start);
+            let (values, words) = (out.len() / block.frame.spec.dtype.size(), block.format.words());
             let sums = bytemuck::cast_slice(&sums[starts[tensor] + start * words..][..values * words]);
-            plan.encoding.decode(plan.rule, &piece, sums, weight as i64, out)
+            plan.encoding.decode(plan.rule, &block, sums, weight as i64, out)
         },
     ))?;
     Ok(layout.fill(buffers))
@@ -308,26 +314,26 @@ pub(crate) fn plain(plan: &Plan, inputs: Inputs) -> Result<Update, InputError> {
     let plan = &plan.clone().with_base(inputs.base)?;
     let dithers: Vec<_> =
         inputs.updates.iter().map(|update| plan.encoding.dither(update, || update.digest())).collect();
-    let mut sources = Vec::new();
+    let mut clients = Vec::new();
     for (party, (update, dither)) in inputs.updates.iter().zip(&dithers).enumerate() {
         let weight = inputs.weight(party);
         plan.encoding.check_weight(weight).map_err(|error| error.of_party(party))?;
-        sources.push(Source { plan, base: inputs.base, update, weight, dither: dither.as_ref() });
+        clients.push(ClientInput { plan, base: inputs.base, update, weight, dither: dither.as_ref() });
     }
     let mut sums = vec![0u64; plan.vector.len()];
     for band in plan.vector.body() {
         // Unpacked words are whole, whatever their width on the wire.
-        let whole = Span { bits: band.bits.max(u64::BITS), ..band.clone() };
+        let whole = WordRange { bits: band.bits.max(u64::BITS), ..band.clone() };
         first_error(sums[band.words.clone()].par_chunks_mut(BLOCK).enumerate().map(|(block, sums)| {
             let words = &mut [0; BLOCK][..sums.len()];
-            for (party, source) in sources.iter().enumerate() {
-                source
-                    .block(band.words.start + block * BLOCK, words)
+            for (party, client) in clients.iter().enumerate() {
+                client
+                    .encode_block(band.words.start + block * BLOCK, words)
                     .map_err(|error| error.of_party(party))?;
                 whole.add_packed(bytemuck::cast_slice(words), sums);
             }
             Ok(())
         }))?;
     }
-    decode(plan, inputs.base, &sums, sources.iter().map(|source| source.weight).sum())
+    decode(plan, inputs.base, &sums, clients.iter().map(|client| client.weight).sum())
 }

@@ -9,7 +9,7 @@ use crate::{Fault, FileError, folder};
 
 pub const CONFIGS: [&str; 2] = ["config.json", "adapter_config.json"];
 
-/// Nothing else comes along: it could be private, as the trainer's and the optimizer's state are, or code.
+/// No other file is copied: it could be private, as the trainer's and the optimizer's state are, or code.
 const OTHERS: [&str; 22] = [
     "generation_config.json",
     "preprocessor_config.json",
@@ -58,7 +58,7 @@ pub fn read(folder: &Path, name: &str) -> Result<Option<Vec<u8>>, FileError> {
     }
 }
 
-/// The file that all these folders have alike, which is therefore no party's secret from another.
+/// The file of this name, if it is the same in all these folders. It then reveals nothing about any party.
 pub fn common(folders: &[&Path], name: &str) -> Result<Option<Vec<u8>>, FileError> {
     let Some((first, others)) = folders.split_first() else { return Ok(None) };
     let mut common = read(first, name)?;
@@ -68,7 +68,7 @@ pub fn common(folders: &[&Path], name: &str) -> Result<Option<Vec<u8>>, FileErro
     Ok(common)
 }
 
-/// What two files say, if they differ in nothing but their origin.
+/// The contents of two files, if they differ only in the entries that record where they were saved.
 pub fn alike(one: &[u8], other: &[u8]) -> Option<Vec<u8>> {
     if one == other {
         return Some(one.into());

@@ -7,7 +7,7 @@ use hushsum::{DType, TensorSpec, Update};
 use crate::format::Format;
 use crate::{FRAMEWORK, Fault, Metadata, TensorFile, npy, npz, safetensors, torch};
 
-/// A block that is given back just before the file gets its name, for which a folder may have to grow.
+/// Extra room, which is freed just before the file is named, since a new name may need a disk block.
 const SPARE: u128 = 4096;
 
 #[derive(Debug)]
@@ -77,7 +77,7 @@ impl Contents {
     }
 }
 
-/// The entries that all of several inputs have, which are therefore nobody's secret, and the framework.
+/// The entries that all of several inputs have, which reveal nothing about any one, and the framework.
 pub fn public_metadata(inputs: &[&TensorFile]) -> Metadata {
     let mut metadata = inputs.first().map(|first| first.metadata().clone()).unwrap_or_default();
     metadata.retain(|key, value| {

@@ -121,7 +121,7 @@ impl Destination {
         Ok(destination)
     }
 
-    /// Finds the weights that the new ones replace. Old ones in a format that loaders like less can stay.
+    /// Finds the weights that the new ones replace. Old ones in a format that loaders do not prefer can stay.
     fn find_old_weights(&mut self, whole: &str, indexed: bool) -> Result<(), Fault> {
         let listing = match fs::read_dir(&self.folder) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
@@ -140,7 +140,7 @@ impl Destination {
         let mut old = folder::present(&self.folder, replaced);
         // Only loaders of the usual names would take a single file in place of its index.
         old.retain(|file| !own.is_empty() || is_index(file));
-        // An old index is believed only if its shards are just what it says. Without one, their names tell.
+        // Trust an old index only if its shards match it. Without an index, find old shards by their names.
         for old in old.iter().filter(|old| is_index(old)).filter_map(|index| TensorFile::open(index).ok()) {
             self.stale.extend(old.files().filter(|file| !is_index(file)).map(Path::to_owned));
         }
@@ -148,7 +148,7 @@ impl Destination {
         self.stale
             .extend(listing.iter().map(fs::DirEntry::path).filter(|file| is_shard(&folder::name_of(file))));
         for file in old {
-            // A single new file replaces its namesake in one step, and hides the index of that name.
+            // A single new file atomically replaces one of its name, and loaders prefer it to an index.
             let is_hidden = !indexed && folder::usual_name(&file) == Some(whole);
             if is_hidden { &mut self.stale } else { &mut self.in_the_way }.push(file);
         }
@@ -224,7 +224,7 @@ fn follow(path: &Path) -> Result<PathBuf, Fault> {
 /// Checks that whatever has this name now may be replaced, and can be.
 fn check_replaceable(file: &Path, sources: &[&TensorFile]) -> Result<(), Fault> {
     let status = match fs::metadata(file) {
-        // The system judges a name only in a folder that exists.
+        // The system would reject a long name only in a folder that exists.
         Err(_) if folder::name_of(file).len() > 255 => {
             return Err(Fault::Write(io::ErrorKind::InvalidFilename.into()));
         }

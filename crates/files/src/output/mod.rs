@@ -37,7 +37,7 @@ impl Output {
         Self::with_base(path, layout, inputs, None)
     }
 
-    /// As [`new`](Self::new), for a run with a base model, whose files are nobody's secret.
+    /// As [`new`](Self::new), for a run with a base model, whose files are public.
     pub fn with_base(
         path: &Path,
         layout: &Layout,
@@ -93,7 +93,7 @@ fn publish(destination: &Destination, mut hidden: Vec<TempPath>) -> Result<(), F
         // A loader starts from the last of the files. While that is away, it cannot mix two models.
         in_the_way.iter().try_for_each(|file| remove(file))?;
         move_to(folder)?;
-        // No loader looks at these any more, so one that will not go does no harm.
+        // No loader looks at these any more, so it does no harm if one cannot be removed.
         stale.iter().for_each(|file| _ = remove(file));
         Ok(())
     };

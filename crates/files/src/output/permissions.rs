@@ -40,7 +40,7 @@ pub fn copy(old: &Path, new: &File) -> io::Result<()> {
     let has_group = fchown(new, None, Some(status.gid())).is_ok() || new.metadata()?.gid() == status.gid();
     #[cfg(target_os = "linux")]
     copy_acl(old, new)?;
-    // What the old group might do must not pass to another group, which gets what everyone does.
+    // If the group cannot be kept, the new one gets no right that everyone else lacks.
     let mode = status.mode() & 0o777;
     let mode = if has_group { mode } else { mode & (0o707 | (mode & 0o7) << 3) };
     // File systems without modes refuse to change one.

@@ -1,4 +1,4 @@
-//! Room on a disk, held by a file without a name, which no way of ending the process can leave behind.
+//! Reserves disk space in an unnamed file, which vanishes however the process ends.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
@@ -84,7 +84,8 @@ impl Filled {
     }
 }
 
-/// A file that seems to end where the writing has got to. A zip archive would otherwise spread over all its room.
+/// A file whose end is where the writing has reached. A zip archive would otherwise spread over all the
+/// reserved space.
 pub struct Overwriting<'a> {
     file: &'a File,
     position: u64,
@@ -134,7 +135,7 @@ fn link(_: &File, _: &Path) -> io::Result<TempPath> {
 }
 
 fn allocate(file: &File, len: u64) -> io::Result<()> {
-    // To pass this limit is to be killed.
+    // The system kills a process that writes past this limit, so check it first.
     #[cfg(unix)]
     if rustix::process::getrlimit(rustix::process::Resource::Fsize).current.is_some_and(|limit| len > limit) {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, "`ulimit -f` allows no file of that size"));

@@ -91,7 +91,7 @@ impl<R: Read + Seek> Checkpoint<R> {
             len.and_then(|len| values.check(len)).map_err(|fault| fault.in_tensor(name))?;
             total = total.saturating_add(values.bytes());
         }
-        // Views can repeat a storage without end. They get the room that compression gets, or 67 MB.
+        // Views can repeat a storage any number of times. Allow them the expansion of deflate, or 67 MB.
         if total > u128::from(size.max(1 << 16)) * u128::from(archive::MAX_EXPANSION) {
             return Err(Fault::Expanded);
         }

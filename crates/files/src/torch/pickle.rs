@@ -1,7 +1,7 @@
 //! Python's pickle format, protocols 2 to 5, read as data.
 //!
 //! A pickle is a program for a stack machine. Python runs the functions that it names; here a call is
-//! only written down. The instructions have the names that Python's `pickletools` gives them.
+//! only recorded. The instructions have the names that Python's `pickletools` gives them.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Take};
@@ -46,7 +46,7 @@ pub struct Pickle {
 impl Pickle {
     /// Reads one pickle, and not a byte more.
     pub fn read(reader: impl Read) -> Result<Self, Fault> {
-        let mut machine = Machine {
+        let mut unpickler = Unpickler {
             reader: reader.take(MAX_LEN),
             steps: 0,
             objects: Vec::new(),
@@ -55,9 +55,9 @@ impl Pickle {
             memo: HashMap::new(),
         };
         loop {
-            match machine.next_byte()? {
-                b'.' => return Ok(Self { root: machine.pop()?, objects: machine.objects }), // STOP
-                instruction => machine.run(instruction)?,
+            match unpickler.next_byte()? {
+                b'.' => return Ok(Self { root: unpickler.pop()?, objects: unpickler.objects }), // STOP
+                instruction => unpickler.run(instruction)?,
             }
         }
     }
@@ -83,7 +83,7 @@ impl Pickle {
     }
 }
 
-struct Machine<R> {
+struct Unpickler<R> {
     reader: Take<R>,
     steps: usize,
     objects: Vec<Object>,
@@ -93,7 +93,7 @@ struct Machine<R> {
     memo: HashMap<u64, Id>,
 }
 
-impl<R: Read> Machine<R> {
+impl<R: Read> Unpickler<R> {
     fn run(&mut self, instruction: u8) -> Result<(), Fault> {
         match instruction {
             0x80 => self.skip(1)?,                         // PROTO
@@ -101,11 +101,11 @@ impl<R: Read> Machine<R> {
             b'(' => self.marks.push(self.stack.len()),     // MARK
             b'0' | b'b' => _ = self.pop()?,                // POP; BUILD, which only sets attributes
             b'1' | 0x90 => _ = self.pop_marked()?,         // POP_MARK, ADDITEMS
-            b'q' => self.remember(Some(1))?,               // BINPUT
-            b'r' => self.remember(Some(4))?,               // LONG_BINPUT
-            0x94 => self.remember(None)?,                  // MEMOIZE
-            b'h' => self.recall(1)?,                       // BINGET
-            b'j' => self.recall(4)?,                       // LONG_BINGET
+            b'q' => self.memo_put(Some(1))?,               // BINPUT
+            b'r' => self.memo_put(Some(4))?,               // LONG_BINPUT
+            0x94 => self.memo_put(None)?,                  // MEMOIZE
+            b'h' => self.memo_get(1)?,                     // BINGET
+            b'j' => self.memo_get(4)?,                     // LONG_BINGET
             b'a' => self.extend(|this| this.pop_many(1))?, // APPEND
             b's' => self.extend(|this| this.pop_many(2))?, // SETITEM
             b'e' | b'u' => self.extend(Self::pop_marked)?, // APPENDS, SETITEMS
@@ -164,7 +164,7 @@ impl<R: Read> Machine<R> {
         let (Object::Text(module), Object::Text(name)) = (&self.objects[module], &self.objects[name]) else {
             return Err(Fault::PickleSyntax);
         };
-        // The copy is paid for as if the name had been spelled out.
+        // The copy counts against the limit on steps, as if the name had been spelled out.
         self.steps += module.len() + name.len();
         Ok(Object::Global(format!("{module}.{name}")))
     }
@@ -178,14 +178,14 @@ impl<R: Read> Machine<R> {
         Ok(())
     }
 
-    /// Files the top of the stack under a number of this many bytes, or else under the next free one.
-    fn remember(&mut self, width: Option<usize>) -> Result<(), Fault> {
+    /// Stores the top of the stack in the memo, under a number of `width` bytes or the next free one.
+    fn memo_put(&mut self, width: Option<usize>) -> Result<(), Fault> {
         let number = width.map_or(Ok(self.memo.len() as u64), |width| self.uint(width))?;
         self.memo.insert(number, self.top()?);
         Ok(())
     }
 
-    fn recall(&mut self, width: usize) -> Result<(), Fault> {
+    fn memo_get(&mut self, width: usize) -> Result<(), Fault> {
         let number = self.uint(width)?;
         self.stack.push(*self.memo.get(&number).ok_or(Fault::PickleSyntax)?);
         Ok(())

@@ -39,16 +39,16 @@ pub fn download_seeds() -> Vec<Vec<u8>> {
     vec![DELIVERY.messages.join(BREAK)]
 }
 
-const SAID: [&[u8]; 3] = [b"", b"one", b"another message"];
+const PLAINTEXTS: [&[u8]; 3] = [b"", b"one", b"another message"];
 
-/// Party 1's end before it has heard anything, and what party 0 sends to it.
+/// Party 1's end before it has received anything, and what party 0 sends to it.
 static CHANNEL: LazyLock<(Vec<u8>, Vec<Vec<u8>>)> = LazyLock::new(|| {
     let (stage, job) = (stage("sign"), stage("sign").committees());
     let end = |me: usize| Channels::new(*job.digest(), me, &stage.identities[me], [1 - me], &mut rng(me));
     let (mut sender, mut receiver) = (end(0), end(1));
     let hello = receiver.seal(Vec::new()).remove(0).bytes;
     sender.open(&job.session().roster, vec![Envelope { peer: 1, bytes: hello }]);
-    let sealed = sender.seal(SAID.map(|bytes| Envelope { peer: 1, bytes: bytes.into() }).into());
+    let sealed = sender.seal(PLAINTEXTS.map(|bytes| Envelope { peer: 1, bytes: bytes.into() }).into());
     (wire::encode(&receiver), sealed.into_iter().map(|envelope| envelope.bytes).collect())
 });
 
@@ -57,7 +57,7 @@ pub fn channel(input: &[u8]) {
     let (job, mut receiver) = (stage("sign").committees(), wire::decode::<Channels>(&CHANNEL.0).unwrap());
     for bytes in parts(input) {
         let opened = receiver.open(&job.session().roster, vec![Envelope { peer: 0, bytes: bytes.into() }]);
-        assert!(opened.iter().all(|envelope| SAID.contains(&&envelope.bytes[..])));
+        assert!(opened.iter().all(|envelope| PLAINTEXTS.contains(&&envelope.bytes[..])));
     }
 }
 

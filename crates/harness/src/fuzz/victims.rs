@@ -1,4 +1,4 @@
-//! One real party in mid-run, to which everyone else may say anything. On committees the messages go in
+//! One real party in mid-run, to which everyone else may send anything. On committees the messages go in
 //! behind the channels, as from peers that hold their keys.
 //!
 //! An input is three bytes that pick a stage, a party and a step, and then messages, each after the byte
@@ -55,7 +55,7 @@ fn seeds(stages: &[&Stage], rest: impl Fn(&Stage, usize, usize) -> Option<Vec<u8
 }
 
 /// The inboxes of a few steps, as the rest of an input.
-fn spell(steps: &[Step], from: usize, read: impl Fn(&Step) -> Vec<Envelope>) -> Option<Vec<u8>> {
+fn encode_inboxes(steps: &[Step], from: usize, read: impl Fn(&Step) -> Vec<Envelope>) -> Option<Vec<u8>> {
     let batch = |step| {
         let messages =
             read(step).into_iter().map(|Envelope { peer, bytes }| [vec![peer as u8], bytes].concat());
@@ -65,9 +65,9 @@ fn spell(steps: &[Step], from: usize, read: impl Fn(&Step) -> Vec<Envelope>) -> 
         .then(|| steps[from..].iter().take(SPAN).flat_map(batch).collect::<Vec<_>>().join(BREAK))
 }
 
-/// Feeds the messages, and then leaves the machine alone. It must end, and never say more at once than a
+/// Feeds the messages, and then leaves the machine alone. It must end, and never send a message longer than a
 /// transport would carry.
-fn torment(mut machine: impl Machine, mut now: Time, input: &[u8], longest: usize) {
+fn run_to_end(mut machine: impl Machine, mut now: Time, input: &[u8], longest: usize) {
     let parts = parts(input);
     let mut batches = parts.split(|part| part.is_empty());
     for _ in 0..parts.len() + 1000 {
@@ -76,9 +76,7 @@ fn torment(mut machine: impl Machine, mut now: Time, input: &[u8], longest: usiz
             if batch.contains(&&[LATE][..]) { machine.deadline().unwrap_or(now).max(now) } else { now + HOP };
         let envelope = |part: &&[u8]| Envelope { peer: part[0].into(), bytes: part[1..].into() };
         machine.receive(now, batch.iter().map(envelope).collect());
-        for batch in std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty()) {
-            assert!(batch.iter().all(|envelope| envelope.bytes.len() <= longest));
-        }
+        assert!(machine.send_all().iter().all(|envelope| envelope.bytes.len() <= longest));
         assert!((0.0..=1.0).contains(&machine.progress()));
         if let Some(outcome) = machine.outcome() {
             return drop(outcome.map_err(|error| error.to_string()));
@@ -94,25 +92,27 @@ fn sums() -> Vec<&'static Stage> {
 pub fn client(input: &[u8]) {
     let Some((stage, party, at, rest)) = choose(&sums(), input) else { return };
     let Step { now, saved, .. } = step(stage, party, at);
-    torment(stage.restore_client(party, saved).unwrap(), *now, rest, stage.sum().plan().max_message_len());
+    run_to_end(stage.restore_client(party, saved).unwrap(), *now, rest, stage.sum().plan().max_message_len());
 }
 
 pub fn client_seeds() -> Vec<Vec<u8>> {
-    seeds(&sums(), |stage, party, at| spell(&stage.record().steps[party], at, |step| step.inbox.clone()))
+    seeds(&sums(), |stage, party, at| {
+        encode_inboxes(&stage.record().steps[party], at, |step| step.inbox.clone())
+    })
 }
 
-/// A server cannot be saved, so it hears its earlier steps again.
+/// A server cannot be saved, so its earlier steps are replayed.
 pub fn server(input: &[u8]) {
     let Some((stage, _, at, rest)) = choose(&sums(), input) else { return };
     let (steps, mut server) = (&stage.record().steps[stage.parties()], sum::Server::new(stage.sum()));
     let at = at % steps.len();
     steps[..at].iter().for_each(|step| server.receive(step.now, step.inbox.clone()));
-    torment(server, steps[at].now, rest, stage.sum().plan().max_message_len());
+    run_to_end(server, steps[at].now, rest, stage.sum().plan().max_message_len());
 }
 
 pub fn server_seeds() -> Vec<Vec<u8>> {
     seeds(&sums(), |stage, _, at| {
-        spell(&stage.record().steps[stage.parties()], at, |step| step.inbox.clone())
+        encode_inboxes(&stage.record().steps[stage.parties()], at, |step| step.inbox.clone())
     })
 }
 
@@ -124,7 +124,7 @@ pub fn member(input: &[u8]) {
     let Some((stage, party, at, rest)) = choose(&committees(), input) else { return };
     let Step { now, saved, .. } = step(stage, party, at);
     let (member, _) = unseal(stage.restore_party(party, saved).unwrap(), *now, Vec::new());
-    torment(member, *now, rest, stage.committees().plan().max_message_len() - channel::OVERHEAD);
+    run_to_end(member, *now, rest, stage.committees().plan().max_message_len() - channel::OVERHEAD);
 }
 
 pub fn member_seeds() -> Vec<Vec<u8>> {
@@ -132,7 +132,7 @@ pub fn member_seeds() -> Vec<Vec<u8>> {
         let read = |step: &Step| {
             unseal(stage.restore_party(party, &step.saved).unwrap(), step.now, step.inbox.clone()).1
         };
-        spell(&stage.record().steps[party], at, read)
+        encode_inboxes(&stage.record().steps[party], at, read)
     })
 }
 

@@ -8,7 +8,7 @@ use hushsum_net::federation::Section;
 use hushsum_net::harness::Ends;
 use hushsum_net::{Difference, Federation, Reason};
 
-use crate::{bytes, check};
+use crate::{RELEASED, check, released};
 
 /// The length of a greeting, in every version.
 const GREETING: usize = 100;
@@ -70,11 +70,9 @@ fn bad_frames_end_the_connection() {
 }
 
 #[test]
-fn the_greeting_of_every_earlier_version_is_told_apart() {
-    for version in 1..PROTOCOL_VERSION {
-        for (name, ends) in NAMES.iter().zip(Ends::ALL) {
-            let reason = ends.listen(&federation_of(ends), &bytes(version, "links", name));
-            assert_eq!(reason, Reason::Differs(Difference::Version(PROTOCOL_VERSION, version)));
-        }
+fn the_greeting_of_the_released_version_is_told_apart() {
+    for (name, ends) in NAMES.iter().zip(Ends::ALL) {
+        let reason = ends.listen(&federation_of(ends), &released("links", name));
+        assert_eq!(reason, Reason::Differs(Difference::Version(PROTOCOL_VERSION, RELEASED)));
     }
 }

@@ -11,6 +11,9 @@ use std::fs;
 use hushsum::PROTOCOL_VERSION;
 use hushsum_harness::vector;
 
+/// The protocol version of release 0.1.0, whose parties must be refused by name.
+const RELEASED: u32 = 3;
+
 /// Checks `text` against a vector of the current protocol version. With `FREEZE` set, a missing one is
 /// written; one that exists is never touched.
 #[track_caller]
@@ -29,8 +32,8 @@ fn check(name: &str, text: &str) {
     );
 }
 
-/// The bytes on the line that starts with `label`, in a vector of any protocol version.
-fn bytes(version: u32, name: &str, label: &str) -> Vec<u8> {
-    let text = fs::read_to_string(vector(format!("protocol-{version}/{name}.txt"))).unwrap();
+/// The bytes on the line that starts with `label`, in a vector of the released version.
+fn released(name: &str, label: &str) -> Vec<u8> {
+    let text = fs::read_to_string(vector(format!("protocol-{RELEASED}/{name}.txt"))).unwrap();
     hex::decode(text.lines().find_map(|line| line.strip_prefix(label)?.strip_prefix(": ")).unwrap()).unwrap()
 }

@@ -2,12 +2,12 @@
 
 use std::fmt::Write;
 
-use hushsum::{InputError, PROTOCOL_VERSION, Rule};
+use hushsum::{InputError, Rule};
 use hushsum_harness::{FROZEN, Record, Sent, Stage, stage};
 
 use strum::VariantArray;
 
-use crate::{bytes, check};
+use crate::{check, released};
 
 /// The party whose saved states are frozen.
 const SAVER: usize = 1;
@@ -89,6 +89,6 @@ fn a_state_that_is_cut_short_altered_foreign_or_old_is_refused() {
             assert!(refused(SAVER, &saved[..at]) && refused(SAVER, &altered), "{name} at {at}");
         }
         assert!(refused(SAVER, &[&saved[..], &[0]].concat()) && refused(SAVER + 1, saved));
-        assert!((1..PROTOCOL_VERSION).all(|version| refused(SAVER, &bytes(version, "states-1", name))));
+        assert!(refused(SAVER, &released("states-1", name)));
     }
 }

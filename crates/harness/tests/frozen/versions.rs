@@ -1,23 +1,23 @@
-//! State machines, as Python and Flower drive them, against the real first messages of earlier versions.
+//! State machines, as Python and Flower drive them, against the real first messages of the released version.
 
 use hushsum::sum::{Absence, Refusal, Server};
-use hushsum::{AggregationError, Envelope, Error, Machine, PROTOCOL_VERSION, Time};
+use hushsum::{AggregationError, Envelope, Error, Machine, Time};
 use hushsum_harness::stage;
 use hushsum_sim::network::{Network, instant};
 
-use crate::bytes;
+use crate::released;
 
 /// The same message from each of the peers.
 fn from(peers: std::ops::Range<usize>, bytes: &[u8]) -> Vec<Envelope> {
     peers.map(|peer| Envelope { peer, bytes: bytes.into() }).collect()
 }
 
-/// What a machine ends with if it hears these messages, and then nothing.
-fn hearing<M: Machine>(mut machine: M, mut inbox: Vec<Envelope>) -> (Time, Result<M::Output, Error>) {
+/// What a machine ends with if it receives these messages, and then nothing.
+fn outcome_after<M: Machine>(mut machine: M, mut inbox: Vec<Envelope>) -> (Time, Result<M::Output, Error>) {
     let mut now = Time::ZERO;
     loop {
         machine.receive(now, std::mem::take(&mut inbox));
-        while !machine.send().is_empty() {}
+        machine.send_all();
         match machine.outcome() {
             Some(outcome) => return (now, outcome),
             None => now = machine.deadline().unwrap(),
@@ -34,33 +34,27 @@ fn assert_refusal<T>(outcome: Result<T, Error>, expected: impl Into<Error>) {
 
 #[test]
 fn a_client_and_a_server_refuse_an_earlier_version_at_once() {
-    for version in 1..PROTOCOL_VERSION {
-        let [client, server] =
-            ["party 0 opens", "the server opens"].map(|label| bytes(version, "mean", label));
-        let (when, outcome) = hearing(stage("mean").client(0), from(4..5, &server));
-        assert_refusal(outcome, Refusal::OtherVersion);
-        let (then, outcome) = hearing(Server::new(stage("mean").sum()), from(0..4, &client));
-        assert_refusal(outcome, AggregationError::OtherVersion { parties: vec![0, 1, 2, 3] });
-        assert_eq!([when, then], [Time::ZERO; 2]);
-    }
+    let [client, server] = ["party 0 opens", "the server opens"].map(|label| released("mean", label));
+    let (when, outcome) = outcome_after(stage("mean").client(0), from(4..5, &server));
+    assert_refusal(outcome, Refusal::OtherVersion);
+    let (then, outcome) = outcome_after(Server::new(stage("mean").sum()), from(0..4, &client));
+    assert_refusal(outcome, AggregationError::OtherVersion { parties: vec![0, 1, 2, 3] });
+    assert_eq!([when, then], [Time::ZERO; 2]);
 }
 
 #[test]
 fn a_sum_goes_on_without_one_earlier_client_and_says_why() {
     let (stage, mut server) = (stage("mean"), Server::new(stage("mean").sum()));
-    server.receive(Time::ZERO, from(0..1, &bytes(1, "mean", "party 0 opens")));
+    server.receive(Time::ZERO, from(0..1, &released("mean", "party 0 opens")));
     let mut clients = [1, 2, 3].map(|party| (party, stage.client(party)));
-    let drain = |machine: &mut dyn FnMut() -> Vec<Envelope>| -> Vec<Envelope> {
-        std::iter::repeat_with(machine).take_while(|batch| !batch.is_empty()).flatten().collect()
-    };
     for _ in 0..5 {
-        let mail = drain(&mut || server.send());
+        let outbox = server.send_all();
         for (party, client) in &mut clients {
-            let own = mail.iter().filter(|envelope| envelope.peer == *party);
+            let own = outbox.iter().filter(|envelope| envelope.peer == *party);
             client
                 .receive(Time::ZERO, own.map(|envelope| Envelope { peer: 4, ..envelope.clone() }).collect());
-            let said = drain(&mut || client.send()).into_iter();
-            server.receive(Time::ZERO, said.map(|envelope| Envelope { peer: *party, ..envelope }).collect());
+            let sent = client.send_all().into_iter();
+            server.receive(Time::ZERO, sent.map(|envelope| Envelope { peer: *party, ..envelope }).collect());
         }
     }
     assert_eq!(server.outcome().unwrap().unwrap().absent, [(0, Absence::OtherVersion)]);
@@ -68,16 +62,14 @@ fn a_sum_goes_on_without_one_earlier_client_and_says_why() {
 
 #[test]
 fn a_party_names_the_peers_of_an_earlier_version() {
-    for version in 1..PROTOCOL_VERSION {
-        let hellos = from(0..2, &bytes(version, "sign", "party 0 opens"));
-        let (_, outcome) = hearing(stage("sign").party(3), hellos);
-        assert_refusal(outcome, AggregationError::OtherVersion { parties: vec![0, 1] });
-    }
+    let hellos = from(0..2, &released("sign", "party 0 opens"));
+    let (_, outcome) = outcome_after(stage("sign").party(3), hellos);
+    assert_refusal(outcome, AggregationError::OtherVersion { parties: vec![0, 1] });
 }
 
 #[test]
 fn a_committee_goes_on_without_one_earlier_party() {
-    let (stage, hello, mut network) = (stage("sign"), bytes(1, "sign", "party 0 opens"), Network::default());
+    let (stage, hello, mut network) = (stage("sign"), released("sign", "party 0 opens"), Network::default());
     (0..4).for_each(|party| network.add(0, move || Ok(stage.party(party))));
     let run = network.run(
         &mut |transit| {

@@ -7,7 +7,7 @@
 use fearless_simd::Simd;
 
 use super::Shape;
-use crate::packed::{LANES, Lanes, Packed, Wide, padded};
+use crate::lanes::{LANES, Lanes, Packed, Wide, padded};
 use crate::simd::{dispatch, level};
 use crate::{Ext, F};
 
@@ -41,7 +41,7 @@ impl Transcript {
         }
     }
 
-    /// Hears a round's message, and answers it.
+    /// Hashes a round's message into the transcript, and returns the round's challenge.
     pub fn absorb(&mut self, message: &[Ext; 2]) -> Ext {
         self.state = blake3::keyed_hash(&self.state, bytemuck::bytes_of(message)).into();
         self.point.push(Ext::from_hash(self.state));

@@ -8,17 +8,17 @@ use rayon::prelude::*;
 
 use super::challenge::{LANE_BITS, RowWeights, eq_table};
 use crate::bits::{BitRows, Block};
-use crate::packed::{LANES, Lanes, Packed};
+use crate::lanes::{LANES, Lanes, Packed};
 use crate::simd::{dispatch, level};
 use crate::{Ext, F, Wiped};
 
 /// The rounds that run on bits.
 const BIT_ROUNDS: usize = 3;
 
-/// Vectors that are worth waking a thread for.
+/// The fewest vectors that are worth handing to another thread.
 const TASK: usize = 512;
 
-/// Plays all rounds. `send` takes a round's linear and square coefficients and returns its challenge;
+/// Runs all rounds. `send` takes a round's linear and square coefficients and returns its challenge;
 /// `blinding` gives a slot's value in the row that the last round mixes in. Returns the folded slots.
 pub(super) fn prove(
     bits: &BitRows,
@@ -44,13 +44,13 @@ pub(super) fn prove(
     point
         .extend((BIT_ROUNDS..vector_tau.len()).map(|round| table.round(&vector_tau[round + 1..], &mut send)));
 
-    // One vector is left of each slot. Turning them sideways lets the same kernel bind the lanes.
-    let turn = |group: &[Wiped<Ext<Lanes>>]| {
+    // One vector is left of each slot. Transposing them lets the same kernel bind the lanes.
+    let transpose = |group: &[Wiped<Ext<Lanes>>]| {
         let vectors = (0..LANES).map(|lane| Ext::gather(group.iter().map(|strip| strip[0].lane(lane))));
         vectors.collect::<Vec<_>>().into()
     };
     let mut table = Table {
-        strips: table.strips.chunks(LANES).map(turn).collect(),
+        strips: table.strips.chunks(LANES).map(transpose).collect(),
         strip_weights: slot_weights.iter().step_by(LANES).copied().collect(),
         lane_weights: slot_weights.iter().take(LANES).copied().collect(),
     };
@@ -145,7 +145,7 @@ struct Table {
 }
 
 impl Table {
-    /// Plays a round, in which `tau` weighs the pairs, and returns its challenge.
+    /// Runs a round, in which `tau` weighs the pairs, and returns its challenge.
     fn round(&mut self, tau: &[Ext], send: &mut impl FnMut([Ext; 2]) -> Ext) -> Ext {
         let len = self.strips[0].len();
         let weights = eq_table(tau, len.div_ceil(2));

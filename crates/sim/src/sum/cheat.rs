@@ -44,19 +44,19 @@ pub enum Cheat {
     LyingServer,
 }
 
-/// Who does what in a scenario.
-pub(super) struct Casting {
+/// Which parties cheat in a scenario, and how.
+pub(super) struct Cheaters {
     parties: usize,
     clients: HashMap<usize, Cheat>,
     /// The server's cheat, and the clients that it lies about.
     server: Option<(Cheat, HashSet<usize>)>,
 }
 
-impl Casting {
+impl Cheaters {
     pub fn new(scenario: &Scenario, plan: &Plan) -> Result<Self, InputError> {
         use Cheat::*;
         let parties = plan.parties();
-        let mut casting = Self { parties, clients: HashMap::new(), server: None };
+        let mut assigned = Self { parties, clients: HashMap::new(), server: None };
         if let Some(cheat) = scenario.cheat::<Cheat>()? {
             let by_server = matches!(cheat, FalseDropout | LyingServer);
             let curious = plan.threat() == Threat::Curious;
@@ -65,7 +65,7 @@ impl Casting {
             }
             let mut cheaters = scenario.cheaters.clone();
             if cheaters.is_empty() {
-                // As many as both may collude and, beside those that drop anyway, may be lost.
+                // By default, as many cheat as the plan tolerates, both as colluders and as further dropouts.
                 let spare = plan.dropouts().saturating_sub(scenario.drop.len()).min(plan.colluders());
                 let staying = (0..parties).rev().filter(|party| !scenario.drop.contains(party));
                 cheaters.extend(staying.take(if by_server { 1 } else { spare.max(1) }));
@@ -76,40 +76,41 @@ impl Casting {
             let ways = ways.into_iter().chain([DropBeforeUnmask, DropAfterShares, Silent]);
             let ways = ways.filter(|&way| !(curious && way == BadShares)).cycle();
             match cheat {
-                Mixed => casting.clients.extend(cheaters.into_iter().zip(ways)),
-                _ if by_server => casting.server = Some((cheat, cheaters.into_iter().collect())),
-                _ => casting.clients.extend(cheaters.into_iter().map(|party| (party, cheat))),
+                Mixed => assigned.clients.extend(cheaters.into_iter().zip(ways)),
+                _ if by_server => assigned.server = Some((cheat, cheaters.into_iter().collect())),
+                _ => assigned.clients.extend(cheaters.into_iter().map(|party| (party, cheat))),
             }
         }
-        casting.clients.extend(scenario.drop.iter().map(|&party| (party, DropAfterShares)));
-        Ok(casting)
+        assigned.clients.extend(scenario.drop.iter().map(|&party| (party, DropAfterShares)));
+        Ok(assigned)
     }
 
-    pub fn client(&self, party: usize) -> Conduct {
-        self.clients.get(&party).map_or(Conduct::Honest, |&cheat| Conduct::Client(cheat))
+    pub fn client(&self, party: usize) -> Behaviour {
+        self.clients.get(&party).map_or(Behaviour::Honest, |&cheat| Behaviour::Client(cheat))
     }
 
-    pub fn server(&self) -> Conduct {
+    pub fn server(&self) -> Behaviour {
         match self.server.clone() {
-            None => Conduct::Honest,
-            Some((Cheat::FalseDropout, victims)) => Conduct::Deaf { victims },
-            Some((_, victims)) => Conduct::TwoFaced { victims, parties: self.parties },
+            None => Behaviour::Honest,
+            Some((Cheat::FalseDropout, victims)) => Behaviour::IgnoresUploads { victims },
+            Some((_, victims)) => Behaviour::Equivocates { victims, parties: self.parties },
         }
     }
 }
 
 /// What one party does to its messages.
-pub(super) enum Conduct {
+pub(super) enum Behaviour {
     Honest,
     Client(Cheat),
-    Deaf { victims: HashSet<usize> },
-    TwoFaced { victims: HashSet<usize>, parties: usize },
+    IgnoresUploads { victims: HashSet<usize> },
+    Equivocates { victims: HashSet<usize>, parties: usize },
 }
 
-impl Conduct {
-    pub fn hears(&self, envelope: &Envelope) -> bool {
+impl Behaviour {
+    /// Whether this incoming message reaches the honest machine.
+    pub fn receives(&self, envelope: &Envelope) -> bool {
         match self {
-            Self::Deaf { victims } if victims.contains(&envelope.peer) => {
+            Self::IgnoresUploads { victims } if victims.contains(&envelope.peer) => {
                 !matches!(wire::decode::<(Header, _)>(&envelope.bytes), Some((_, ToServer::Uploaded { .. })))
             }
             // A client that has left does not go on to mask its update.
@@ -120,15 +121,16 @@ impl Conduct {
         }
     }
 
-    pub fn says(&self, Envelope { peer, mut bytes }: Envelope) -> Option<Envelope> {
+    /// What is sent in place of this outgoing message, if anything.
+    pub fn rewrite(&self, Envelope { peer, mut bytes }: Envelope) -> Option<Envelope> {
         match self {
             Self::Client(cheat) => bytes = cheat.rewrite(&bytes)?,
-            Self::TwoFaced { victims, parties } if peer % 2 == 0 => {
+            Self::Equivocates { victims, parties } if peer % 2 == 0 => {
                 if let (header, ToClient::Survivors { list, macs }) = wire::decode::<(Header, _)>(&bytes)? {
                     let list = Members::decode(list, *parties)?;
-                    let told: Members =
+                    let false_list: Members =
                         (0..*parties).map(|at| list.contains(at) && !victims.contains(&at)).collect();
-                    bytes = wire::encode(&(header, ToClient::Survivors { list: told.bytes(), macs }));
+                    bytes = wire::encode(&(header, ToClient::Survivors { list: false_list.bytes(), macs }));
                 }
             }
             _ => {}
@@ -138,7 +140,7 @@ impl Conduct {
 }
 
 impl Cheat {
-    /// What a client that cheats in this way says in place of an honest message, if anything.
+    /// What a client that cheats in this way sends in place of an honest message, if anything.
     pub fn rewrite(self, bytes: &[u8]) -> Option<Vec<u8>> {
         let (header, message): (Header, ToServer) = wire::decode(bytes)?;
         let gone = match self {
@@ -152,21 +154,21 @@ impl Cheat {
             Self::DropBeforeUnmask => message.round() > Round::Consistency,
             _ => false,
         };
-        let say = |message: ToServer| wire::encode(&(header, message));
+        let encode = |message: ToServer| wire::encode(&(header, message));
         (!gone).then(|| match (self, message) {
             (Self::BadKeys, ToServer::Keys { keys, signature }) => {
-                say(ToServer::Keys { keys: [[0; 32], keys[1]], signature })
+                encode(ToServer::Keys { keys: [[0; 32], keys[1]], signature })
             }
             (Self::BadDealing, ToServer::Shares { seed, sealed, commitments }) => {
-                say(ToServer::Shares { seed, sealed: &damage_items(sealed, 56), commitments })
+                encode(ToServer::Shares { seed, sealed: &damage_items(sealed, 56), commitments })
             }
             (Self::BadShares, ToServer::Unmask { seed, shares }) => {
-                say(ToServer::Unmask { seed: seed.map(|byte| !byte), shares: &damage_items(shares, 20) })
+                encode(ToServer::Unmask { seed: seed.map(|byte| !byte), shares: &damage_items(shares, 20) })
             }
             (Self::Garbage, ToServer::Segment { words, .. }) => {
                 [&wire::encode(&header)[..], &[0xff], words].concat()
             }
-            (Self::BadUpload, ToServer::Segment { index: 0, words }) => say(ToServer::Segment {
+            (Self::BadUpload, ToServer::Segment { index: 0, words }) => encode(ToServer::Segment {
                 index: 0,
                 words: &[&[words[0].wrapping_add(1)], &words[1..]].concat(),
             }),

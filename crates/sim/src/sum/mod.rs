@@ -14,48 +14,51 @@ pub use cheat::Cheat;
 
 use crate::network::{Network, Transit};
 use crate::{Finished, Stage};
-use cheat::{Casting, Conduct};
+use cheat::{Behaviour, Cheaters};
 
 /// The clients that each core runs before the server takes their messages.
 const GROUP: usize = 32;
 
-/// The bytes of uploads that a core makes before the server takes them. Fresh memory costs more than masks do.
-const TURN_BYTES: u128 = 1 << 21;
+/// The bytes of uploads that a core makes before the server takes them. Keeping this small reuses memory,
+/// and allocating it afresh would take longer than masking.
+const BATCH_BYTES: u128 = 1 << 21;
 
 /// An upload above this size is made alone, on all cores.
 const LARGE_UPLOAD: u128 = 1 << 25;
 
 pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
     let Stage { scenario, inputs, session, identities, mut rng, progress } = stage;
-    let casting = Casting::new(scenario, &plan)?;
+    let assigned = Cheaters::new(scenario, &plan)?;
     let (parties, cost) = (plan.parties(), plan.cost());
     let job = Job::new(plan, session)?;
     let cores = rayon::current_num_threads();
     let side_by_side = match cost.bytes.party_max {
-        ..=LARGE_UPLOAD => cores * (TURN_BYTES / cost.bytes.party_max).max(1) as usize,
+        ..=LARGE_UPLOAD => cores * (BATCH_BYTES / cost.bytes.party_max).max(1) as usize,
         _ => 1,
     };
-    // The call to upload reaches the clients in turns, so that the server never holds all uploads.
-    let mut in_turns = |Transit { from, to, bytes, .. }: Transit| {
-        let is_call = from == parties
+    // The message that opens the upload round reaches a few clients at a time, so that
+    // the server never holds all uploads.
+    let mut staggered = |Transit { from, to, bytes, .. }: Transit| {
+        let opens_upload = from == parties
             && matches!(wire::decode::<(Header, _)>(bytes), Some((_, ToClient::Sharers { .. })));
-        Some(Duration::from_nanos(if is_call { (to / side_by_side) as u64 } else { 0 }))
+        Some(Duration::from_nanos(if opens_upload { (to / side_by_side) as u64 } else { 0 }))
     };
 
     let mut network = Network::default();
     for (party, identity) in identities.into_iter().enumerate() {
         let site = Site { identity: identity.into(), ledger: Arc::new(MemoryLedger::default()) };
-        let (job, rng, conduct) = (job.clone(), rng.fork(), casting.client(party));
+        let (job, rng, behaviour) = (job.clone(), rng.fork(), assigned.client(party));
         network.add(1 + party / (cores * GROUP), move || {
             let machine = Client::new(job, site, inputs.updates[party].clone(), inputs.weight(party), rng)?;
-            Ok(Actor { machine, conduct, result: |()| None })
+            Ok(SimulatedParty { machine, behaviour, result: |()| None })
         });
     }
-    network
-        .add(0, || Ok(Actor { machine: Server::new(job.clone()), conduct: casting.server(), result: Some }));
+    network.add(0, || {
+        Ok(SimulatedParty { machine: Server::new(job.clone()), behaviour: assigned.server(), result: Some })
+    });
 
     network.prepare()?;
-    let mut run = network.run(&mut in_turns, progress);
+    let mut run = network.run(&mut staggered, progress);
     let served = run.outcomes.pop().flatten();
     if run.interrupted {
         return Err(AggregationError::Interrupted.into());
@@ -67,26 +70,26 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
     Ok(Finished { value, rounds: cost.rounds, included, max_error, parties: run.usage, server })
 }
 
-/// An honest machine, behind whatever its conduct does to its messages.
-pub struct Actor<M: Machine> {
+/// A client or the server: an honest machine, whose messages a cheat may drop or rewrite.
+pub struct SimulatedParty<M: Machine> {
     machine: M,
-    conduct: Conduct,
+    behaviour: Behaviour,
     result: fn(M::Output) -> Option<Aggregate>,
 }
 
-impl<M: Machine> Actor<M> {
-    /// One that changes no message. `result` gives clients and the server one kind of outcome, so that they
-    /// can share a [`Network`].
+impl<M: Machine> SimulatedParty<M> {
+    /// A party that changes no message. `result` gives clients and the server one kind of outcome, so that
+    /// they can share a [`Network`].
     pub fn honest(machine: M, result: fn(M::Output) -> Option<Aggregate>) -> Self {
-        Self { machine, conduct: Conduct::Honest, result }
+        Self { machine, behaviour: Behaviour::Honest, result }
     }
 }
 
-impl<M: Machine> Machine for Actor<M> {
+impl<M: Machine> Machine for SimulatedParty<M> {
     type Output = Option<Aggregate>;
 
     fn receive(&mut self, now: Time, mut inbox: Vec<Envelope>) {
-        inbox.retain(|envelope| self.conduct.hears(envelope));
+        inbox.retain(|envelope| self.behaviour.receives(envelope));
         self.machine.receive(now, inbox);
     }
 
@@ -97,7 +100,7 @@ impl<M: Machine> Machine for Actor<M> {
                 return batch;
             }
             let sent: Vec<Envelope> =
-                batch.into_iter().filter_map(|envelope| self.conduct.says(envelope)).collect();
+                batch.into_iter().filter_map(|envelope| self.behaviour.rewrite(envelope)).collect();
             if !sent.is_empty() {
                 return sent;
             }

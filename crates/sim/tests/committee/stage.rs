@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hushsum::committee::{Aggregated, Input, Job, Member, Plan, Sizing};
 use hushsum::{DType, Identity, Options, Rng, Roster, Rule, Session, Tensor, Update};
 use hushsum_sim::committee::{Puppet, Role, Script, bracket, join};
-use hushsum_sim::network::{Link, Network, Run};
+use hushsum_sim::network::{LinkModel, Network, Run};
 
 pub const NOBODY: [usize; 0] = [];
 
@@ -72,7 +72,7 @@ impl Stage {
         Self { job: Job::new(plan, session).unwrap(), updates, seed }
     }
 
-    pub fn run<'a>(&self, mut role: impl FnMut(usize) -> Role<'a>, link: &mut Link) -> Run<Aggregated> {
+    pub fn run<'a>(&self, mut role: impl FnMut(usize) -> Role<'a>, link: &mut LinkModel) -> Run<Aggregated> {
         let (mut network, mut rng) = (Network::default(), Rng::insecure_from_seed(!self.seed));
         for (party, update) in self.updates.iter().enumerate() {
             join(&mut network, &self.job, identity(party), update, role(party), rng.fork());

@@ -8,12 +8,12 @@ use hushsum::{
     InputError, LedgerError, Machine, MemoryLedger, Options, Rng, Rule, Session, Tensor, Threat, Update,
 };
 
-use crate::desk::{Desk, job, said, told, uploaded};
-use crate::{assert_says, floats, snoop};
+use crate::driver::{Driver, job, to_client, to_server, uploaded};
+use crate::{assert_says, attacker, floats};
 
 /// Seven clients, of which five make a cohort and a quorum.
-fn seven(threat: Threat) -> Desk {
-    Desk::new(7, &options(threat))
+fn seven(threat: Threat) -> Driver {
+    Driver::new(7, &options(threat))
 }
 
 fn options(threat: Threat) -> Options {
@@ -21,14 +21,15 @@ fn options(threat: Threat) -> Options {
 }
 
 #[track_caller]
-fn assert_refuses(desk: &mut Desk, party: usize, refusal: Refusal) {
-    assert_eq!(desk.ask(party), Err(refusal.into()));
+fn assert_refuses(driver: &mut Driver, party: usize, refusal: Refusal) {
+    assert_eq!(driver.step(party), Err(refusal.into()));
 }
 
 /// Gives client 0 a job of its own.
-fn single_out(desk: &mut Desk, job: Arc<Job>) {
-    let site = Site { ledger: Arc::new(MemoryLedger::default()), ..desk.sites[0].clone() };
-    desk.clients[0] = Client::new(job, site, desk.updates[0].clone(), 1, Rng::insecure_from_seed(9)).unwrap();
+fn single_out(driver: &mut Driver, job: Arc<Job>) {
+    let site = Site { ledger: Arc::new(MemoryLedger::default()), ..driver.sites[0].clone() };
+    driver.clients[0] =
+        Client::new(job, site, driver.updates[0].clone(), 1, Rng::insecure_from_seed(9)).unwrap();
 }
 
 #[test]
@@ -41,12 +42,12 @@ fn other_settings_or_a_downgrade_are_refused_before_any_input() {
         Options { range: Some(100.), ..usual.clone() },
     ];
     for own in stricter {
-        let mut desk = seven(Threat::Curious);
-        let own = job(desk.job.session().clone(), &own);
-        single_out(&mut desk, own);
-        desk = desk.until(Round::Shares);
-        assert_refuses(&mut desk, 0, Refusal::OtherSettings);
-        assert_eq!(desk.finish(&mut |_, _| {}).unwrap().absent, [(0, Absence::OtherSettings)]);
+        let mut driver = seven(Threat::Curious);
+        let own = job(driver.job.session().clone(), &own);
+        single_out(&mut driver, own);
+        driver = driver.until(Round::Shares);
+        assert_refuses(&mut driver, 0, Refusal::OtherSettings);
+        assert_eq!(driver.finish(&mut |_, _| {}).unwrap().absent, [(0, Absence::OtherSettings)]);
     }
 }
 
@@ -63,23 +64,26 @@ fn a_client_with_its_own_model_or_instructions_joins_no_sum() {
             ("layout", Session { layout: renamed.layout(), ..usual() }, options(threat)),
             ("encoding", usual(), Options { range: Some(0.001), ..options(threat) }),
         ] {
-            let (mut desk, own) = (seven(threat), job(session, &options));
+            let (mut driver, own) = (seven(threat), job(session, &options));
             if what == "layout" {
-                desk.updates[0] = renamed.clone();
+                driver.updates[0] = renamed.clone();
             }
-            single_out(&mut desk, own.clone());
-            let (job, mut released) = (desk.job.clone(), 0);
-            while desk.server.round().is_some() {
-                desk.mail[0].iter_mut().for_each(|bytes| *bytes = own.envelope(0, &told(bytes)).bytes);
-                desk.round(&mut |party, answer| {
+            single_out(&mut driver, own.clone());
+            let (job, mut released) = (driver.job.clone(), 0);
+            while driver.server.round().is_some() {
+                driver.inbox[0]
+                    .iter_mut()
+                    .for_each(|bytes| *bytes = own.envelope(0, &to_client(bytes)).bytes);
+                driver.round(&mut |party, answer| {
                     for bytes in answer {
-                        *bytes = job.envelope(7, &said(bytes)).bytes;
-                        let shares = snoop::released(&job, party, bytes).into_iter().flat_map(|(_, all)| all);
+                        *bytes = job.envelope(7, &to_server(bytes)).bytes;
+                        let shares =
+                            attacker::released(&job, party, bytes).into_iter().flat_map(|(_, all)| all);
                         released += shares.filter(|&(owner, _)| owner == 0 || party == 0).count();
                     }
                 });
             }
-            let is_in = desk.server.outcome().unwrap().is_ok_and(|sum| sum.included.contains(&0));
+            let is_in = driver.server.outcome().unwrap().is_ok_and(|sum| sum.included.contains(&0));
             assert_eq!((is_in, released > 0), (what == "nothing", what == "nothing"), "{what}, {threat}");
         }
     }
@@ -91,20 +95,20 @@ fn a_client_with_its_own_model_or_instructions_joins_no_sum() {
 fn a_copied_key_cancels_no_mask() {
     let upload = |seed| {
         let options = Options { threat: Some(Threat::HonestKeys), ..Options::default() };
-        let mut desk = Desk::new(3, &options);
+        let mut driver = Driver::new(3, &options);
         let (site, update) = (
-            Site { ledger: Arc::new(MemoryLedger::default()), ..desk.sites[0].clone() },
-            desk.updates[0].clone(),
+            Site { ledger: Arc::new(MemoryLedger::default()), ..driver.sites[0].clone() },
+            driver.updates[0].clone(),
         );
-        desk.clients[0] =
-            Client::new(desk.job.clone(), site, update, 1, Rng::insecure_from_seed(seed)).unwrap();
+        driver.clients[0] =
+            Client::new(driver.job.clone(), site, update, 1, Rng::insecure_from_seed(seed)).unwrap();
         let mut first = Vec::new();
-        desk.round(&mut |party, answer| match party {
+        driver.round(&mut |party, answer| match party {
             0 => first = answer.clone(),
             2 => *answer = first.clone(),
             _ => {}
         });
-        uploaded(&desk.until(Round::Upload).ask(1).unwrap())
+        uploaded(&driver.until(Round::Upload).step(1).unwrap())
     };
     assert_ne!(upload(1), upload(2));
 }
@@ -112,13 +116,13 @@ fn a_copied_key_cancels_no_mask() {
 #[test]
 fn swapped_or_weak_keys_are_refused() {
     for (threat, key) in [(Threat::Malicious, [9; 32]), (Threat::HonestKeys, [0; 32])] {
-        let mut desk = seven(threat).until(Round::Shares);
-        let mail = desk.mail[0].remove(0);
-        let ToClient::Keys { keys, signatures } = told(&mail) else { panic!() };
+        let mut driver = seven(threat).until(Round::Shares);
+        let inbox = driver.inbox[0].remove(0);
+        let ToClient::Keys { keys, signatures } = to_client(&inbox) else { panic!() };
         let mut keys = slots::decode::<[[u8; 32]; 2]>(keys, 6).unwrap();
         keys[2].as_mut().unwrap()[0] = key;
-        desk.tell(0, ToClient::Keys { keys: &slots::encode(keys.into_iter()), signatures });
-        assert_refuses(&mut desk, 0, Refusal::BadKeys(3));
+        driver.set_inbox(0, ToClient::Keys { keys: &slots::encode(keys.into_iter()), signatures });
+        assert_refuses(&mut driver, 0, Refusal::BadKeys(3));
     }
 }
 
@@ -130,11 +134,11 @@ fn a_short_list_is_refused_in_every_mode() {
         (Threat::Malicious, Round::Consistency),
         (Threat::Curious, Round::Unmask),
     ] {
-        let mut desk = seven(threat).until(round);
-        desk.strike(0, &[1, 2, 3]);
-        assert_refuses(&mut desk, 0, short.clone());
-        desk.strike(1, &[1]);
-        assert_refuses(&mut desk, 1, Refusal::NotListed);
+        let mut driver = seven(threat).until(round);
+        driver.unlist(0, &[1, 2, 3]);
+        assert_refuses(&mut driver, 0, short.clone());
+        driver.unlist(1, &[1]);
+        assert_refuses(&mut driver, 1, Refusal::NotListed);
     }
 }
 
@@ -142,34 +146,34 @@ fn a_short_list_is_refused_in_every_mode() {
 fn a_list_cannot_be_padded_with_clients_that_add_no_mask() {
     let everyone = Members::from_iter([true; 7]);
     let without_six = |round| {
-        let mut desk = seven(Threat::Curious).until(round);
-        desk.round(&mut |party, answer| answer.retain(|_| party != 6));
-        desk
+        let mut driver = seven(Threat::Curious).until(round);
+        driver.round(&mut |party, answer| answer.retain(|_| party != 6));
+        driver
     };
-    let mut desk = without_six(Round::Keys).until(Round::Upload);
-    desk.tell(0, ToClient::Sharers { list: everyone.bytes(), sealed: &[] });
-    assert_refuses(&mut desk, 0, Refusal::KeysWithheld(6));
+    let mut driver = without_six(Round::Keys).until(Round::Upload);
+    driver.set_inbox(0, ToClient::Sharers { list: everyone.bytes(), sealed: &[] });
+    assert_refuses(&mut driver, 0, Refusal::KeysWithheld(6));
 
-    let mut desk = without_six(Round::Shares).until(Round::Unmask);
-    desk.tell(0, ToClient::Survivors { list: everyone.bytes(), macs: &[] });
-    assert_refuses(&mut desk, 0, Refusal::SurvivorNotSharer);
+    let mut driver = without_six(Round::Shares).until(Round::Unmask);
+    driver.set_inbox(0, ToClient::Survivors { list: everyone.bytes(), macs: &[] });
+    assert_refuses(&mut driver, 0, Refusal::SurvivorNotSharer);
 }
 
 #[test]
 fn withheld_ciphertexts_take_no_mask_away() {
-    let [mut honest, mut desk] = [(); 2].map(|()| seven(Threat::Malicious).until(Round::Upload));
-    desk.tell(0, ToClient::Sharers { list: Members::from_iter([true; 7]).bytes(), sealed: &[] });
-    assert_eq!(desk.ask(0).unwrap(), honest.ask(0).unwrap());
+    let [mut honest, mut driver] = [(); 2].map(|()| seven(Threat::Malicious).until(Round::Upload));
+    driver.set_inbox(0, ToClient::Sharers { list: Members::from_iter([true; 7]).bytes(), sealed: &[] });
+    assert_eq!(driver.step(0).unwrap(), honest.step(0).unwrap());
 }
 
 #[test]
 fn a_client_that_was_shown_fewer_sharers_keeps_its_self_mask() {
-    let mut desk = seven(Threat::Malicious).until(Round::Upload);
-    desk.strike(0, &[5, 6]);
-    let job = desk.job.clone();
-    desk.round(&mut |party, answer| {
+    let mut driver = seven(Threat::Malicious).until(Round::Upload);
+    driver.unlist(0, &[5, 6]);
+    let job = driver.job.clone();
+    driver.round(&mut |party, answer| {
         // The server accepts the MACs that this client made, and forges the two that are missing.
-        if let (0, ToServer::Uploaded { macs }) = (party, said(&answer.last().unwrap().clone())) {
+        if let (0, ToServer::Uploaded { macs }) = (party, to_server(&answer.last().unwrap().clone())) {
             let macs =
                 slots::decode::<[u8; 16]>(macs, 6).unwrap().into_iter().map(|mac| mac.or(Some([0; 16])));
             *answer.last_mut().unwrap() =
@@ -177,25 +181,25 @@ fn a_client_that_was_shown_fewer_sharers_keeps_its_self_mask() {
         }
     });
     assert_eq!(
-        desk.finish(&mut |_, _| {}),
+        driver.finish(&mut |_, _| {}),
         Err(Failure::TooFewShares { owner: 0, shares: 0, needed: 5 }.into())
     );
 }
 
 #[test]
-fn two_stories_about_who_dropped_get_no_quorum() {
-    let mut desk = seven(Threat::Malicious).until(Round::Consistency);
-    (0..3).for_each(|party| desk.strike(party, &[6]));
-    let sign = |party| match said(&desk.ask(party).unwrap()[0]) {
+fn two_views_about_who_dropped_get_no_quorum() {
+    let mut driver = seven(Threat::Malicious).until(Round::Consistency);
+    (0..3).for_each(|party| driver.unlist(party, &[6]));
+    let sign = |party| match to_server(&driver.step(party).unwrap()[0]) {
         ToServer::Witness(signature) => signature.0,
         other => panic!("{other:?}"),
     };
     let signatures: Vec<_> = (0..7).map(sign).collect();
-    // Each half is offered either the signatures on its own story, or all of them.
+    // Each half is offered either the signatures on its own view, or all of them.
     for (party, signers) in [(0, 0..3), (1, 0..7), (3, 3..7), (4, 0..7)] {
         let offered = (0..7).map(|signer| signers.contains(&signer).then_some(signatures[signer]));
-        desk.tell(party, ToClient::Quorum { signatures: &slots::encode(offered) });
-        assert_refuses(&mut desk, party, Refusal::NoQuorum);
+        driver.set_inbox(party, ToClient::Quorum { signatures: &slots::encode(offered) });
+        assert_refuses(&mut driver, party, Refusal::NoQuorum);
     }
 }
 
@@ -203,27 +207,27 @@ fn two_stories_about_who_dropped_get_no_quorum() {
 fn a_copy_of_a_client_cannot_be_asked_again() {
     let used = Err(InputError::from(LedgerError::IdUsed { id: "test".into() }).into());
     for round in [Round::Shares, Round::Upload, Round::Consistency, Round::Unmask] {
-        let mut desk = seven(Threat::Malicious).until(round);
-        let (copy, mail) = (desk.copy(0), desk.mail[0].clone());
-        desk.ask(0).unwrap();
-        (desk.clients[0], desk.mail[0]) = (copy, mail);
-        assert_eq!(desk.ask(0), used, "{round}");
+        let mut driver = seven(Threat::Malicious).until(round);
+        let (copy, inbox) = (driver.copy(0), driver.inbox[0].clone());
+        driver.step(0).unwrap();
+        (driver.clients[0], driver.inbox[0]) = (copy, inbox);
+        assert_eq!(driver.step(0), used, "{round}");
     }
-    let desk = seven(Threat::Malicious);
+    let driver = seven(Threat::Malicious);
     let again =
-        Client::new(desk.job.clone(), desk.sites[0].clone(), desk.updates[0].clone(), 1, Rng::system());
+        Client::new(driver.job.clone(), driver.sites[0].clone(), driver.updates[0].clone(), 1, Rng::system());
     assert_says(again.map(drop), "each id is used once");
 }
 
 #[test]
 fn a_client_releases_one_share_of_a_neighbour_and_never_the_other() {
     let released = |dropped: &[usize]| {
-        let mut desk = seven(Threat::Curious).until(Round::Unmask);
-        let mail = desk.mail[0].clone();
-        desk.strike(0, dropped);
-        desk.mail[0].extend(mail);
-        let [answer] = &desk.ask(0).unwrap()[..] else { panic!("two answers") };
-        let ToServer::Unmask { shares, .. } = said(answer) else { panic!() };
+        let mut driver = seven(Threat::Curious).until(Round::Unmask);
+        let inbox = driver.inbox[0].clone();
+        driver.unlist(0, dropped);
+        driver.inbox[0].extend(inbox);
+        let [answer] = &driver.step(0).unwrap()[..] else { panic!("two answers") };
+        let ToServer::Unmask { shares, .. } = to_server(answer) else { panic!() };
         slots::decode::<[u8; 20]>(shares, 6).unwrap()
     };
     let (of_survivor, of_dropout) = (released(&[]), released(&[1]));
@@ -234,8 +238,8 @@ fn a_client_releases_one_share_of_a_neighbour_and_never_the_other() {
 #[test]
 fn a_late_upload_stays_hidden_without_its_pair_masks() {
     let zeros = vec![Update::from(vec![0f32; 1000]); 3];
-    let mut desk = Desk::with(zeros, &Options::default(), "test", 1).until(Round::Upload);
-    let uploads = [0, 1, 2].map(|party| uploaded(&desk.ask(party).unwrap()));
+    let mut driver = Driver::with(zeros, &Options::default(), "test", 1).until(Round::Upload);
+    let uploads = [0, 1, 2].map(|party| uploaded(&driver.step(party).unwrap()));
     // The pair masks cancel in the sum of all uploads, just as if their keys had been rebuilt.
     let ones: u32 = (0..1000)
         .map(|at| uploads.iter().fold(0u64, |sum, words| sum.wrapping_add(words[at])).count_ones())
@@ -247,36 +251,36 @@ fn a_late_upload_stays_hidden_without_its_pair_masks() {
 fn a_vector_enters_one_aggregation_only() {
     let mut first = seven(Threat::Malicious);
     assert_eq!(floats(&first.finish(&mut |_, _| {}).unwrap().value), [21.; 4]);
-    let mut second = Desk::with(first.updates.clone(), &options(Threat::Malicious), "again", 2);
+    let mut second = Driver::with(first.updates.clone(), &options(Threat::Malicious), "again", 2);
     let (site, update) = (first.sites[0].clone(), first.updates[0].clone());
     second.clients[0] = Client::new(second.job.clone(), site, update, 1, Rng::insecure_from_seed(3)).unwrap();
-    assert_says(second.until(Round::Upload).ask(0), "allow_repeat");
+    assert_says(second.until(Round::Upload).step(0), "allow_repeat");
 }
 
 #[test]
 fn a_server_cannot_pick_dropouts_that_cut_the_ring() {
     let options =
         Options { faulty: Some(1), dropouts: Some(50), threat: Some(Threat::Curious), ..Options::default() };
-    let mut desk = Desk::new(160, &options).until(Round::Upload);
-    let (job, ring) = (desk.job.clone(), desk.job.plan().ring().unwrap());
+    let mut driver = Driver::new(160, &options).until(Round::Upload);
+    let (job, ring) = (driver.job.clone(), driver.job.plan().ring().unwrap());
     assert!(2 * ring.run <= 50, "the cohort must stay large enough");
     let around = |party| job.neighbours(party).collect::<Vec<usize>>();
 
     // Without its neighbours a client has only its self mask, whose seed it would hand over.
-    desk.strike(0, &around(0));
-    assert_refuses(&mut desk, 0, Refusal::RingCut);
+    driver.unlist(0, &around(0));
+    assert_refuses(&mut driver, 0, Refusal::RingCut);
     // One colluder left in a run connects nobody, and any client can tell, however far away.
     let far = (1..160).find(|party| !around(0).contains(party)).unwrap();
-    let copy = desk.mail[far].clone();
-    let honest_copy = desk.copy(far);
-    desk.strike(far, &around(0)[1..ring.run]);
-    assert_refuses(&mut desk, far, Refusal::RingCut);
-    (desk.clients[far], desk.mail[far]) = (honest_copy, copy);
+    let copy = driver.inbox[far].clone();
+    let honest_copy = driver.copy(far);
+    driver.unlist(far, &around(0)[1..ring.run]);
+    assert_refuses(&mut driver, far, Refusal::RingCut);
+    (driver.clients[far], driver.inbox[far]) = (honest_copy, copy);
 
     // The same holds for the survivors.
-    desk.round(&mut |_, _| {});
-    desk.strike(far, &around(0)[..ring.run]);
-    assert_refuses(&mut desk, far, Refusal::RingCut);
+    driver.round(&mut |_, _| {});
+    driver.unlist(far, &around(0)[..ring.run]);
+    assert_refuses(&mut driver, far, Refusal::RingCut);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use hushsum::sum::{
 };
 use hushsum::{Envelope, Error, Machine, MemoryLedger, Options, Threat, Time, Update};
 
-use crate::desk::{Desk, drain};
+use crate::driver::Driver;
 use crate::{assert_says, sparse};
 
 /// Clients that have done their part in a sum, and what the server has learnt.
@@ -21,40 +21,48 @@ struct Summed {
 
 impl Summed {
     /// `is_gone` tells whether the server no longer hears from a client in a round.
-    fn new(desk: Desk, is_gone: impl Fn(usize, Round) -> bool) -> Self {
-        let Desk { job, sites, clients, mut server, .. } = desk;
+    fn new(driver: Driver, is_gone: impl Fn(usize, Round) -> bool) -> Self {
+        let Driver { job, sites, clients, mut server, .. } = driver;
         let mut clients: Vec<_> = clients.into_iter().map(Recipient::new).collect();
         let mut now = Time::ZERO;
         while let Some(round) = server.round() {
-            server.receive(now, hear(&mut clients, |party| !is_gone(party, round)));
+            server.receive(now, collect_sent(&mut clients, |party| !is_gone(party, round)));
             if server.round() == Some(round) {
                 now = server.deadline().unwrap();
                 server.receive(now, Vec::new());
             }
-            drain(&mut server).into_iter().for_each(|sent| tell(&mut clients[sent.peer], &job, [sent.bytes]));
+            server
+                .send_all()
+                .into_iter()
+                .for_each(|sent| deliver(&mut clients[sent.peer], &job, [sent.bytes]));
         }
         Self { job, sites, clients, aggregate: server.outcome().unwrap().unwrap() }
     }
 
     fn honestly(parties: usize, options: &Options) -> Self {
-        Self::new(Desk::new(parties, options), |_, _| false)
+        Self::new(Driver::new(parties, options), |_, _| false)
     }
 
     /// Asks some of the clients to sign an aggregate.
     fn certify(&mut self, aggregate: &Aggregate, asks: impl Fn(usize) -> bool) -> Result<Certificate, Error> {
         let mut certifier = Certifier::new(self.job.clone(), aggregate);
-        for request in drain(&mut certifier).into_iter().filter(|request| asks(request.peer)) {
-            tell(&mut self.clients[request.peer], &self.job, [request.bytes]);
+        for request in certifier.send_all().into_iter().filter(|request| asks(request.peer)) {
+            deliver(&mut self.clients[request.peer], &self.job, [request.bytes]);
         }
-        certifier.receive(Time::ZERO, hear(&mut self.clients, asks));
+        certifier.receive(Time::ZERO, collect_sent(&mut self.clients, asks));
         certifier.deadline().inspect(|&deadline| certifier.receive(deadline, Vec::new()));
-        drain(&mut certifier);
+        certifier.send_all();
         certifier.outcome().unwrap()
     }
 
-    fn hand(&mut self, party: usize, certificate: &Certificate, value: &Update) -> Result<Certified, Error> {
-        tell(&mut self.clients[party], &self.job, certificate.messages(&self.job, value));
-        drain(&mut self.clients[party]);
+    fn deliver_result(
+        &mut self,
+        party: usize,
+        certificate: &Certificate,
+        value: &Update,
+    ) -> Result<Certified, Error> {
+        deliver(&mut self.clients[party], &self.job, certificate.messages(&self.job, value));
+        self.clients[party].send_all();
         self.clients[party].outcome().unwrap()
     }
 
@@ -68,12 +76,14 @@ impl Summed {
     }
 }
 
-fn hear(clients: &mut [Recipient], from: impl Fn(usize) -> bool) -> Vec<Envelope> {
-    let said = |(peer, client)| drain(client).into_iter().map(move |sent| Envelope { peer, ..sent });
-    clients.iter_mut().enumerate().flat_map(said).filter(|said| from(said.peer)).collect()
+fn collect_sent(clients: &mut [Recipient], from: impl Fn(usize) -> bool) -> Vec<Envelope> {
+    let sent = |(peer, client): (usize, &mut Recipient)| {
+        client.send_all().into_iter().map(move |sent| Envelope { peer, ..sent })
+    };
+    clients.iter_mut().enumerate().flat_map(sent).filter(|sent| from(sent.peer)).collect()
 }
 
-fn tell(client: &mut Recipient, job: &Job, messages: impl IntoIterator<Item = Vec<u8>>) {
+fn deliver(client: &mut Recipient, job: &Job, messages: impl IntoIterator<Item = Vec<u8>>) {
     client.receive(
         Time::ZERO,
         messages.into_iter().map(|bytes| Envelope { peer: job.server(), bytes }).collect(),
@@ -111,7 +121,7 @@ fn on_the_ring_the_witnesses_sign_for_all() {
     let certificate = sum.certify(&sum.aggregate.clone(), |party| quorum.contains(&party)).unwrap();
     assert_says(sum.certify(&sum.forgery(), |_| true), "witnesses signed the result");
     let value = sum.aggregate.value.clone();
-    assert!((0..40).all(|party| sum.hand(party, &certificate, &value).unwrap().value == value));
+    assert!((0..40).all(|party| sum.deliver_result(party, &certificate, &value).unwrap().value == value));
 }
 
 #[test]
@@ -119,24 +129,24 @@ fn a_member_refuses_any_result_but_the_signed_one() {
     let mut sum = Summed::honestly(5, &Options::default());
     let (aggregate, forgery) = (sum.aggregate.clone(), sum.forgery().value);
     let certificate = sum.certify(&aggregate, |_| true).unwrap();
-    assert_eq!(sum.hand(0, &certificate, &forgery), Err(Refusal::OtherResult.into()));
+    assert_eq!(sum.deliver_result(0, &certificate, &forgery), Err(Refusal::OtherResult.into()));
 
     let messages: Vec<_> = certificate.messages(&sum.job, &forgery).collect();
-    let ToClient::Certificate { list, digest, signatures } = crate::desk::told(&messages[0]) else {
+    let ToClient::Certificate { list, digest, signatures } = crate::driver::to_client(&messages[0]) else {
         panic!()
     };
     let offers = [
         (ToClient::Certificate { list, digest: forgery.digest(), signatures }, Refusal::UnsignedResult),
         (ToClient::Certificate { list, digest, signatures: &[] }, Refusal::UnsignedResult),
         (ToClient::Certificate { list: &[0b1111], digest, signatures }, Refusal::OtherSurvivors),
-        (crate::desk::told(&messages[1]), Refusal::UnsignedResult),
+        (crate::driver::to_client(&messages[1]), Refusal::UnsignedResult),
     ];
     for (offer, refusal) in offers {
         let mut client = sum.copy(1, sum.sites[1].clone());
-        tell(&mut client, &sum.job, [sum.job.envelope(1, &offer).bytes, messages[1].clone()]);
+        deliver(&mut client, &sum.job, [sum.job.envelope(1, &offer).bytes, messages[1].clone()]);
         assert_eq!(client.outcome(), Some(Err(refusal.into())));
     }
-    assert_eq!(sum.hand(1, &certificate, &aggregate.value).unwrap().included, [0, 1, 2, 3, 4]);
+    assert_eq!(sum.deliver_result(1, &certificate, &aggregate.value).unwrap().included, [0, 1, 2, 3, 4]);
 }
 
 #[test]
@@ -144,8 +154,8 @@ fn a_copy_of_a_witness_signs_no_second_result() {
     let mut sum = Summed::honestly(3, &Options::default());
     let mut copy = sum.copy(0, sum.sites[0].clone());
     sum.certify(&sum.aggregate.clone(), |_| true).unwrap();
-    tell(&mut copy, &sum.job, [sum.job.envelope(0, &ToClient::Sign { digest: [0; 32] }).bytes]);
-    assert!(drain(&mut copy).is_empty());
+    deliver(&mut copy, &sum.job, [sum.job.envelope(0, &ToClient::Sign { digest: [0; 32] }).bytes]);
+    assert!(copy.send_all().is_empty());
     assert_says(copy.outcome().unwrap(), "each id is used once");
 }
 
@@ -154,15 +164,15 @@ fn the_planned_dropouts_leave_a_result_whenever_they_go() {
     let curious = Options { threat: Some(Threat::Curious), ..Options::default() };
     for (parties, options) in [(7, Options::default()), (7, curious), (40, sparse())] {
         for leaves in [Round::Upload, Round::Consistency, Round::Unmask, Round::Result] {
-            let desk = Desk::new(parties, &options);
-            let candidates = desk.job.witnesses().iter().copied().chain(0..parties);
-            let gone: Vec<usize> = candidates.take(desk.job.plan().dropouts()).collect();
-            let mut sum = Summed::new(desk, |party, round| gone.contains(&party) && round >= leaves);
+            let driver = Driver::new(parties, &options);
+            let candidates = driver.job.witnesses().iter().copied().chain(0..parties);
+            let gone: Vec<usize> = candidates.take(driver.job.plan().dropouts()).collect();
+            let mut sum = Summed::new(driver, |party, round| gone.contains(&party) && round >= leaves);
             let aggregate = sum.aggregate.clone();
             let certificate = sum.certify(&aggregate, |party| !gone.contains(&party)).unwrap();
             // Whoever was late only with its last message has done its part.
             for party in (0..parties).filter(|party| leaves >= Round::Unmask || !gone.contains(party)) {
-                let taken = sum.hand(party, &certificate, &aggregate.value).unwrap();
+                let taken = sum.deliver_result(party, &certificate, &aggregate.value).unwrap();
                 assert_eq!((&taken.value, &taken.included), (&aggregate.value, &aggregate.included));
             }
         }
@@ -171,13 +181,13 @@ fn the_planned_dropouts_leave_a_result_whenever_they_go() {
 
 #[test]
 fn a_member_that_was_left_out_can_check_the_result_from_anyone() {
-    let mut sum = Summed::new(Desk::new(5, &Options::default()), |party, _| party == 4);
+    let mut sum = Summed::new(Driver::new(5, &Options::default()), |party, _| party == 4);
     let aggregate = sum.aggregate.clone();
     let certificate = sum.certify(&aggregate, |_| true).unwrap();
     assert_eq!(sum.clients[4].outcome(), Some(Err(Failure::Dismissed.into())));
     assert_eq!(certificate.verify(&sum.job, &aggregate.value), Ok(vec![0, 1, 2, 3]));
     assert_eq!(certificate.verify(&sum.job, &sum.forgery().value), Err(Refusal::OtherResult));
-    let next = Desk::with(vec![aggregate.value.clone(); 5], &Options::default(), "next", 1);
+    let next = Driver::with(vec![aggregate.value.clone(); 5], &Options::default(), "next", 1);
     assert_eq!(certificate.verify(&next.job, &aggregate.value), Err(Refusal::UnsignedResult));
 }
 
@@ -186,7 +196,7 @@ fn a_long_result_comes_in_bounded_parts_that_may_repeat() {
     let tensor = hushsum::Tensor::from(vec![1f32; 300_000]);
     let update =
         Update::new([("a", tensor.clone()), ("empty", vec![0u8; 0].into()), ("tied", tensor)]).unwrap();
-    let mut sum = Summed::new(Desk::with(vec![update; 2], &Options::default(), "test", 1), |_, _| false);
+    let mut sum = Summed::new(Driver::with(vec![update; 2], &Options::default(), "test", 1), |_, _| false);
     let Aggregate { value, .. } = sum.aggregate.clone();
     let certificate = sum.certify(&sum.aggregate.clone(), |_| true).unwrap();
     let messages: Vec<_> = certificate.messages(&sum.job, &value).collect();
@@ -196,12 +206,12 @@ fn a_long_result_comes_in_bounded_parts_that_may_repeat() {
     );
     assert!(messages.concat().len() < 1_201_000);
 
-    tell(&mut sum.clients[0], &sum.job, messages[..2].to_vec());
+    deliver(&mut sum.clients[0], &sum.job, messages[..2].to_vec());
     sum.clients[0] = sum.copy(0, sum.sites[0].clone());
-    let taken = sum.hand(0, &certificate, &value).unwrap().value;
+    let taken = sum.deliver_result(0, &certificate, &value).unwrap().value;
     assert_eq!((taken.layout(), &taken), (value.layout(), &value));
 
-    tell(&mut sum.clients[1], &sum.job, messages[..2].to_vec());
+    deliver(&mut sum.clients[1], &sum.job, messages[..2].to_vec());
     let deadline = sum.clients[1].deadline().unwrap();
     sum.clients[1].receive(deadline, Vec::new());
     assert_eq!(sum.clients[1].outcome(), Some(Err(Failure::NoResult.into())));

@@ -1,17 +1,17 @@
 //! The secure sum, from its results down to single messages.
 
+mod attacker;
 mod attacks;
 mod certified;
 #[path = "../common/mod.rs"]
 mod common;
-mod desk;
+mod driver;
 mod faults;
 mod hostile;
 mod messages;
 mod planner;
 mod privacy;
 mod results;
-mod snoop;
 
 use hushsum::{Error, Inputs, Options, Rule, Update};
 use hushsum_sim::{Scenario, Simulated, simulate};

@@ -6,13 +6,13 @@ use hushsum_sim::generate;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::desk::{Desk, uploaded};
+use crate::driver::{Driver, uploaded};
 use crate::floats;
 
 fn transcript(id: &str, seed: u64) -> Vec<Vec<Vec<u8>>> {
     let mut answers = Vec::new();
-    let mut desk = Desk::with(generate(4, 10, 0), &Options::default(), id, seed);
-    desk.finish(&mut |_, answer| answers.push(answer.clone())).unwrap();
+    let mut driver = Driver::with(generate(4, 10, 0), &Options::default(), id, seed);
+    driver.finish(&mut |_, answer| answers.push(answer.clone())).unwrap();
     answers
 }
 
@@ -25,8 +25,8 @@ fn a_seeded_run_repeats_exactly() {
 #[test]
 fn uploads_of_zeros_are_uniform_and_unrelated() {
     let upload = |id, seed| {
-        let desk = Desk::with(vec![Update::from(vec![0f32; 2500]); 3], &Options::default(), id, seed);
-        uploaded(&desk.until(Round::Upload).ask(0).unwrap())
+        let driver = Driver::with(vec![Update::from(vec![0f32; 2500]); 3], &Options::default(), id, seed);
+        uploaded(&driver.until(Round::Upload).step(0).unwrap())
     };
     let first = upload("a", 1);
     // Even a client whose randomness repeats gets other masks under another id.
@@ -41,17 +41,17 @@ fn uploads_of_zeros_are_uniform_and_unrelated() {
 #[test]
 fn replays_are_ignored() {
     let mut old = transcript("yesterday", 2).into_iter();
-    let (mut desk, mut earlier, mut mail) =
-        (Desk::new(4, &Options::default()), vec![Vec::new(); 4], Vec::new());
-    while desk.server.round().is_some() {
-        mail.extend(desk.mail[0].clone());
-        desk.mail[0] = [mail.clone(), mail.clone()].concat();
-        desk.round(&mut |party, answer| {
+    let (mut driver, mut earlier, mut inbox) =
+        (Driver::new(4, &Options::default()), vec![Vec::new(); 4], Vec::new());
+    while driver.server.round().is_some() {
+        inbox.extend(driver.inbox[0].clone());
+        driver.inbox[0] = [inbox.clone(), inbox.clone()].concat();
+        driver.round(&mut |party, answer| {
             earlier[party].extend(answer.iter().flat_map(|message| [message.clone(), message.clone()]));
             *answer = [old.next().unwrap(), earlier[party].clone()].concat();
         });
     }
-    let sum = desk.server.outcome().unwrap().unwrap();
+    let sum = driver.server.outcome().unwrap().unwrap();
     assert_eq!((floats(&sum.value), sum.absent), (vec![6.; 4], vec![]));
 }
 
@@ -61,7 +61,7 @@ fn a_mangled_message_gives_the_right_sum_or_an_error() {
     let (mut sums, mut failures) = (0, 0);
     for trial in 0..400 {
         let threat = Some([Threat::Malicious, Threat::Curious][trial % 2]);
-        let mut desk = Desk::new(4, &Options { threat, ..Options::default() });
+        let mut driver = Driver::new(4, &Options { threat, ..Options::default() });
         let (victim, target, inbound) = (rng.random_range(0..4), rng.random_range(0..5), rng.random());
         let mut mangle = |messages: &mut Vec<Vec<u8>>| {
             let which = rng.random_range(0..messages.len().max(1));
@@ -80,17 +80,17 @@ fn a_mangled_message_gives_the_right_sum_or_an_error() {
         };
         for round in 0..5 {
             if round == target && inbound {
-                mangle(&mut desk.mail[victim]);
+                mangle(&mut driver.inbox[victim]);
             }
-            if desk.server.round().is_some() {
-                desk.round(&mut |party, answer| {
+            if driver.server.round().is_some() {
+                driver.round(&mut |party, answer| {
                     if (round, party, inbound) == (target, victim, false) {
                         mangle(answer);
                     }
                 });
             }
         }
-        match desk.server.outcome().unwrap() {
+        match driver.server.outcome().unwrap() {
             Ok(sum) => {
                 assert_eq!(floats(&sum.value), [sum.included.iter().sum::<usize>() as f64; 4]);
                 sums += 1;
@@ -103,29 +103,30 @@ fn a_mangled_message_gives_the_right_sum_or_an_error() {
 
 #[test]
 fn strangers_are_ignored() {
-    let mut desk = Desk::new(3, &Options::default());
+    let mut driver = Driver::new(3, &Options::default());
     let noise = |peer| vec![Envelope { peer, bytes: vec![1; 40] }];
-    desk.server.receive(Time::ZERO, [noise(3), noise(usize::MAX)].concat());
-    desk.clients[0].receive(Time::ZERO, noise(1));
-    assert_eq!(desk.finish(&mut |_, _| {}).unwrap().included, [0, 1, 2]);
+    driver.server.receive(Time::ZERO, [noise(3), noise(usize::MAX)].concat());
+    driver.clients[0].receive(Time::ZERO, noise(1));
+    assert_eq!(driver.finish(&mut |_, _| {}).unwrap().included, [0, 1, 2]);
 }
 
 #[test]
 fn a_long_upload_comes_in_bounded_batches_and_may_be_cut_or_restarted() {
     let updates: Vec<Update> = (0..3).map(|party| vec![party as f32; 700_000].into()).collect();
-    let mut desk = Desk::with(updates, &Options::default(), "test", 1).until(Round::Upload);
-    let limit = desk.job.plan().max_message_len();
+    let mut driver = Driver::with(updates, &Options::default(), "test", 1).until(Round::Upload);
+    let limit = driver.job.plan().max_message_len();
     assert!(limit < (1 << 20) + 100);
 
-    let mail = desk.mail[1].drain(..).map(|bytes| Envelope { peer: 3, bytes }).collect();
-    desk.clients[1].receive(Time::ZERO, mail);
-    let batch = desk.clients[1].send();
+    let inbox = driver.inbox[1].drain(..).map(|bytes| Envelope { peer: 3, bytes }).collect();
+    driver.clients[1].receive(Time::ZERO, inbox);
+    let batch = driver.clients[1].send();
     assert!(batch.iter().map(|envelope| envelope.bytes.len()).sum::<usize>() <= 4 * limit);
-    desk.server
+    driver
+        .server
         .receive(Time::ZERO, batch.into_iter().map(|envelope| Envelope { peer: 1, ..envelope }).collect());
-    desk.clients[1] = desk.copy(1);
+    driver.clients[1] = driver.copy(1);
 
-    let sum = desk.finish(&mut |party, answer| {
+    let sum = driver.finish(&mut |party, answer| {
         assert!(answer.iter().all(|message| message.len() <= limit));
         answer.truncate(if party == 0 { 3 } else { usize::MAX });
     });
@@ -136,28 +137,33 @@ fn a_long_upload_comes_in_bounded_batches_and_may_be_cut_or_restarted() {
 
 #[test]
 fn clients_can_be_restarted_around_every_message() {
-    let mut desk = Desk::with(generate(4, 10, 0), &Options::default(), "a", 1);
+    let mut driver = Driver::with(generate(4, 10, 0), &Options::default(), "a", 1);
     let mut answers = Vec::new();
-    while desk.server.round().is_some() {
+    while driver.server.round().is_some() {
         for party in 0..4 {
-            desk.clients[party] = desk.copy(party);
-            let mail = desk.mail[party].drain(..).map(|bytes| Envelope { peer: 4, bytes }).collect();
-            desk.clients[party].receive(Time::ZERO, mail);
-            desk.clients[party] = desk.copy(party);
+            driver.clients[party] = driver.copy(party);
+            let inbox = driver.inbox[party].drain(..).map(|bytes| Envelope { peer: 4, bytes }).collect();
+            driver.clients[party].receive(Time::ZERO, inbox);
+            driver.clients[party] = driver.copy(party);
         }
-        desk.round(&mut |_, answer| answers.push(answer.clone()));
+        driver.round(&mut |_, answer| answers.push(answer.clone()));
     }
     assert_eq!(answers, transcript("a", 1));
 }
 
 #[test]
 fn a_saved_state_needs_its_own_bytes_party_and_update() {
-    let desk = Desk::new(3, &Options::default()).until(Round::Upload);
+    let driver = Driver::new(3, &Options::default()).until(Round::Upload);
     let restore = |site: usize, update: usize, saved: &[u8]| {
-        Client::restore(desk.job.clone(), desk.sites[site].clone(), desk.updates.get(update).cloned(), saved)
-            .err()
+        Client::restore(
+            driver.job.clone(),
+            driver.sites[site].clone(),
+            driver.updates.get(update).cloned(),
+            saved,
+        )
+        .err()
     };
-    let saved = desk.clients[0].save();
+    let saved = driver.clients[0].save();
     assert_eq!(restore(0, 0, &saved), None);
     assert_eq!(restore(1, 0, &saved), Some(InputError::SavedState));
     assert_eq!([restore(0, 1, &saved), restore(0, 9, &saved)], [const { Some(InputError::OtherUpdate) }; 2]);
@@ -172,9 +178,9 @@ fn a_saved_state_needs_its_own_bytes_party_and_update() {
 
 #[test]
 fn a_client_gives_up_on_a_silent_server() {
-    let mut desk = Desk::new(3, &Options::default()).until(Round::Shares);
-    desk.ask(0).unwrap();
-    let client = &mut desk.clients[0];
+    let mut driver = Driver::new(3, &Options::default()).until(Round::Shares);
+    driver.step(0).unwrap();
+    let client = &mut driver.clients[0];
     client.receive(client.deadline().unwrap(), Vec::new());
     assert_eq!(client.outcome(), Some(Err(Failure::ServerSilent { round: Round::Shares }.into())));
 }

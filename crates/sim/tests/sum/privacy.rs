@@ -7,9 +7,9 @@ use hushsum::{Options, Threat, Update};
 use hushsum_math::F;
 use rand::prelude::*;
 
+use crate::attacker::{self, Seed};
 use crate::common::leakage::{FAIR, Span, bias};
-use crate::desk::{Desk, client_rng, said, uploaded};
-use crate::snoop::{self, Seed};
+use crate::driver::{Driver, client_rng, to_server, uploaded};
 use crate::sparse;
 
 const WORDS: usize = 1024;
@@ -19,49 +19,49 @@ const DROPOUT: usize = 2;
 /// The server keeps its upload, and says that it dropped out.
 const LATE: usize = 3;
 
-/// Runs a sum, and returns all that each client said.
-fn transcript(desk: &mut Desk) -> Vec<Vec<Vec<u8>>> {
-    let mut heard = vec![Vec::new(); desk.clients.len()];
-    let sum = desk.finish(&mut |party, answer| {
-        heard[party].extend(answer.clone());
-        let is_upload = |bytes: &Vec<u8>| matches!(said(bytes), ToServer::Segment { .. });
+/// Runs a sum, and returns all that each client sent.
+fn transcript(driver: &mut Driver) -> Vec<Vec<Vec<u8>>> {
+    let mut sent = vec![Vec::new(); driver.clients.len()];
+    let sum = driver.finish(&mut |party, answer| {
+        sent[party].extend(answer.clone());
+        let is_upload = |bytes: &Vec<u8>| matches!(to_server(bytes), ToServer::Segment { .. });
         if [DROPOUT, LATE].contains(&party) && answer.iter().any(is_upload) {
             answer.clear();
         }
     });
-    assert_eq!(sum.unwrap().included.len(), heard.len() - 2);
-    heard
+    assert_eq!(sum.unwrap().included.len(), sent.len() - 2);
+    sent
 }
 
 /// The released shares of one client's seed, each with its holder.
-fn shares_of(owner: usize, desk: &Desk, heard: &[Vec<Vec<u8>>]) -> Vec<(usize, Seed)> {
+fn shares_of(owner: usize, driver: &Driver, sent: &[Vec<Vec<u8>>]) -> Vec<(usize, Seed)> {
     let share = |holder: usize| {
-        let (_, shares) = snoop::released(&desk.job, holder, heard[holder].last()?)?;
+        let (_, shares) = attacker::released(&driver.job, holder, sent[holder].last()?)?;
         Some((holder, shares.into_iter().find(|share| share.0 == owner)?.1))
     };
-    (0..heard.len()).filter_map(share).collect()
+    (0..sent.len()).filter_map(share).collect()
 }
 
 /// The uploads of the late client and of the honest survivors, without the masks that the coalition knows.
 fn stripped(inputs: &[Vec<i64>], options: &Options) -> Vec<Vec<u64>> {
-    let mut desk = Desk::with(inputs.iter().cloned().map(Update::from).collect(), options, "test", 1);
-    let (heard, job) = (transcript(&mut desk), desk.job.clone());
-    let keys: Vec<_> = heard.iter().map(|messages| snoop::keys(messages)).collect();
-    let own = COLLUDERS.map(|party| (party, snoop::seeds(client_rng(1, party))[1]));
-    let rebuilt = [DROPOUT, LATE].map(|party| (party, snoop::rebuild(&shares_of(party, &desk, &heard))));
+    let mut driver = Driver::with(inputs.iter().cloned().map(Update::from).collect(), options, "test", 1);
+    let (sent, job) = (transcript(&mut driver), driver.job.clone());
+    let keys: Vec<_> = sent.iter().map(|messages| attacker::keys(messages)).collect();
+    let own = COLLUDERS.map(|party| (party, attacker::seeds(client_rng(1, party))[1]));
+    let rebuilt = [DROPOUT, LATE].map(|party| (party, attacker::rebuild(&shares_of(party, &driver, &sent))));
     let strip = |party: usize| {
         let mut masks = Vec::new();
         for other in job.neighbours(party) {
             if party == LATE {
-                let theirs = snoop::pair_mask(&job, &keys, LATE, &rebuilt[1].1, other, WORDS);
+                let theirs = attacker::pair_mask(&job, &keys, LATE, &rebuilt[1].1, other, WORDS);
                 masks.push(theirs.into_iter().map(u64::wrapping_neg).collect());
             } else if let Some((_, seed)) = own.iter().chain(&rebuilt).find(|known| known.0 == other) {
-                masks.push(snoop::pair_mask(&job, &keys, other, seed, party, WORDS));
+                masks.push(attacker::pair_mask(&job, &keys, other, seed, party, WORDS));
             }
         }
-        let seed = snoop::released(&job, party, heard[party].last().unwrap());
-        masks.extend(seed.map(|(seed, _)| snoop::self_mask(&job, party, &seed, WORDS)));
-        let upload = uploaded(&heard[party][2..]);
+        let seed = attacker::released(&job, party, sent[party].last().unwrap());
+        masks.extend(seed.map(|(seed, _)| attacker::self_mask(&job, party, &seed, WORDS)));
+        let upload = uploaded(&sent[party][2..]);
         (0..WORDS).map(|at| masks.iter().fold(upload[at], |word, mask| word.wrapping_sub(mask[at]))).collect()
     };
     (LATE..inputs.len()).map(strip).collect()
@@ -118,11 +118,11 @@ fn no_sum_of_stripped_uploads_is_biased_but_that_of_all_survivors() {
 #[test]
 fn one_share_too_few_is_independent_of_the_seed() {
     let options = Options { threat: Some(Threat::Curious), ..settings()[0].1.clone() };
-    let threshold = Desk::new(8, &options).job.plan().threshold();
+    let threshold = Driver::new(8, &options).job.plan().threshold();
     let runs: Vec<(Seed, Vec<(usize, Seed)>)> = Vec::from_iter((0..5 * threshold as u64 + 3).map(|run| {
-        let mut desk = Desk::with(vec![vec![0f32].into(); 8], &options, "test", run);
-        let heard = transcript(&mut desk);
-        (snoop::seeds(client_rng(run, DROPOUT))[1], shares_of(DROPOUT, &desk, &heard))
+        let mut driver = Driver::with(vec![vec![0f32].into(); 8], &options, "test", run);
+        let sent = transcript(&mut driver);
+        (attacker::seeds(client_rng(run, DROPOUT))[1], shares_of(DROPOUT, &driver, &sent))
     }));
     // The shares of one run, beside the seed of that run or of another.
     let view = |holders: &[usize], run: usize, seed_of: usize| -> Vec<F> {

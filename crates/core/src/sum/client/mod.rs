@@ -1,4 +1,4 @@
-//! A client of the sum.
+//! A client's states, and its dispatch of messages and timeouts. `rounds.rs` has each round's work.
 
 mod recipient;
 mod rounds;
@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 pub use self::recipient::{Certified, Recipient};
+use super::crypto::{PairChannel, PublicKeys};
 use super::job::Incoming;
-use super::keys::{Channel, Keys};
 use super::message::{Members, ToClient};
 use super::shamir::Share;
-use super::vector::Source;
+use super::vector::ClientInput;
 use super::{Failure, Job, Refusal, Round};
 use crate::crypto::{Digest, Secret};
 use crate::noise::Noise;
@@ -39,30 +39,30 @@ pub struct Client {
     update: Option<Update>,
     /// The noise of the compact encoding, during the upload.
     dither: Option<Noise>,
-    state: State,
+    data: Data,
     failure: Option<Error>,
 }
 
-/// Everything that changes, as plain data.
+/// The part of a client that is saved across a restart.
 #[derive(Serialize, Deserialize)]
-struct State {
+struct Data {
     party: usize,
-    weight: Word,
+    weight: SecretU128,
     digests: Digests,
-    stage: Stage,
+    state: State,
     /// Encoded messages for the server. The upload is not among them: it is made as it is sent.
     outbox: Vec<Wiped<u8>>,
     deadline: Option<Time>,
 }
 
-/// A secret that stays in place as the client moves, so that wiping it leaves no copy.
+/// A secret on the heap. Moving the client does not copy it, so wiping it leaves no copy behind.
 type Boxed<T> = Box<Zeroizing<T>>;
 
-/// A private number. Saved as a varint, its size would show in the length of the state.
+/// A private number, held as bytes. As a varint, it would leak its size through the saved state's length.
 #[derive(Serialize, Deserialize)]
-struct Word(Boxed<[u8; 16]>);
+struct SecretU128(Boxed<[u8; 16]>);
 
-impl Word {
+impl SecretU128 {
     fn new(value: u128) -> Self {
         Self(Box::new(value.to_le_bytes().into()))
     }
@@ -72,14 +72,14 @@ impl Word {
     }
 }
 
-/// What the client has last said. Each round consumes one stage and makes the next.
+/// The client's place in the protocol. Each round consumes one state and makes the next.
 #[derive(Default, Serialize, Deserialize)]
-enum Stage {
-    Announced(Announced),
-    Shared(Shared),
+enum State {
+    AdvertisedKeys(AdvertisedKeys),
+    SharedKeys(SharedKeys),
     Uploading(Uploading),
-    Uploaded(Holding),
-    Witnessed(Release),
+    Uploaded(HeldShares),
+    AwaitingQuorum(PendingUnmask),
     /// It has done its part in a sum over these survivors.
     Done(Members),
     #[default]
@@ -87,18 +87,18 @@ enum Stage {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Announced {
+struct AdvertisedKeys {
     seeds: Boxed<[Share; 2]>,
     channel_key: Secret,
-    keys: Keys,
+    keys: PublicKeys,
     rng: Rng,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Shared {
+struct SharedKeys {
     self_seed: Boxed<Share>,
     /// For each neighbour whose keys came, the secret of their mask, and their channel.
-    pairs: Vec<Option<(Secret, Channel)>>,
+    pairs: Vec<Option<(Secret, PairChannel)>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,22 +107,23 @@ struct Uploading {
     pair_masks: Vec<Option<Secret>>,
     next_segment: usize,
     /// The check sum of the words so far.
-    total: Word,
-    holding: Holding,
+    total: SecretU128,
+    held: HeldShares,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Holding {
+struct HeldShares {
     self_seed: Boxed<Share>,
     sharers: Members,
     /// For each neighbour that shared, the channel, and its shares if they could be opened.
-    channels: Vec<Option<Channel>>,
+    channels: Vec<Option<PairChannel>>,
     shares: Zeroizing<Vec<Option<[Share; 2]>>>,
 }
 
-/// The last message, which has one share for each neighbour. The others are gone by now.
+/// The unmasking message, held back until a quorum has signed `lists`. It has one share of each neighbour,
+/// and the other shares have been wiped.
 #[derive(Serialize, Deserialize)]
-struct Release {
+struct PendingUnmask {
     survivors: Members,
     lists: [Digest; 2],
     message: Wiped<u8>,
@@ -134,28 +135,29 @@ impl Client {
     pub fn new(job: Arc<Job>, site: Site, update: Update, weight: u64, rng: Rng) -> Result<Self, InputError> {
         let party = job.session.roster.position(&site.identity.public())?;
         let base = job.session.base.as_ref();
-        let digests =
-            Source { plan: &job.plan, base, update: &update, weight, dither: None }.check(&job.session)?;
-        let weight = Word::new(weight.into());
-        let state = State { party, weight, digests, stage: Stage::Ended, outbox: Vec::new(), deadline: None };
-        let mut client = Self { job, site, update: Some(update), dither: None, state, failure: None };
-        client.state.stage = client.announce(rng)?;
+        let digests = ClientInput { plan: &job.plan, base, update: &update, weight, dither: None }
+            .check(&job.session)?;
+        let weight = SecretU128::new(weight.into());
+        let data = Data { party, weight, digests, state: State::Ended, outbox: Vec::new(), deadline: None };
+        let mut client = Self { job, site, update: Some(update), dither: None, data, failure: None };
+        client.data.state = client.advertise_keys(rng)?;
         Ok(client)
     }
 
-    /// The digests that the client will claim in the ledger before it uploads. They are as private as the update.
+    /// The digests that the client will claim in the ledger before it uploads. They are as private as the
+    /// update.
     pub fn update_digests(&self) -> impl Iterator<Item = &Digest> {
-        self.state.digests.iter()
+        self.data.digests.iter()
     }
 
     /// The round that this client waits for the server to close.
     fn round(&self) -> Option<Round> {
-        match self.state.stage {
-            Stage::Announced(_) => Some(Round::Keys),
-            Stage::Shared(_) => Some(Round::Shares),
-            Stage::Uploading(_) | Stage::Uploaded(_) => Some(Round::Upload),
-            Stage::Witnessed(_) => Some(Round::Consistency),
-            Stage::Done(_) | Stage::Ended => None,
+        match self.data.state {
+            State::AdvertisedKeys(_) => Some(Round::Keys),
+            State::SharedKeys(_) => Some(Round::Shares),
+            State::Uploading(_) | State::Uploaded(_) => Some(Round::Upload),
+            State::AwaitingQuorum(_) => Some(Round::Consistency),
+            State::Done(_) | State::Ended => None,
         }
     }
 
@@ -171,40 +173,40 @@ impl Client {
     }
 
     fn handle(&mut self, message: ToClient) -> Result<(), Error> {
-        self.state.stage = match (std::mem::take(&mut self.state.stage), message) {
-            (Stage::Announced(stage), ToClient::Keys { keys, signatures }) => {
-                self.share(stage, keys, signatures)?
+        self.data.state = match (std::mem::take(&mut self.data.state), message) {
+            (State::AdvertisedKeys(state), ToClient::Keys { keys, signatures }) => {
+                self.share_keys(state, keys, signatures)?
             }
-            (Stage::Shared(stage), ToClient::Sharers { list, sealed }) => {
-                self.begin_upload(stage, list, sealed)?
+            (State::SharedKeys(state), ToClient::Sharers { list, sealed }) => {
+                self.begin_upload(state, list, sealed)?
             }
-            (Stage::Uploaded(stage), ToClient::Survivors { list, macs }) => {
-                self.witness(stage, list, macs)?
+            (State::Uploaded(state), ToClient::Survivors { list, macs }) => {
+                self.check_consistency(state, list, macs)?
             }
-            (Stage::Witnessed(stage), ToClient::Quorum { signatures }) => {
-                self.check_quorum(stage, signatures)?
+            (State::AwaitingQuorum(state), ToClient::Quorum { signatures }) => {
+                self.check_quorum(state, signatures)?
             }
             (_, ToClient::Dismissed) => return Err(Failure::Dismissed.into()),
-            // A repeat, or a message out of turn.
-            (stage, _) => stage,
+            // A repeat, or a message for another round.
+            (state, _) => state,
         };
         Ok(())
     }
 
-    /// Gives up on a silent server, or starts the timer if the round is no longer the one from `before`.
-    fn check_time(&mut self, before: Option<Round>, now: Time) {
+    /// Restarts the timer if the round has changed since `before`, and otherwise fails once it runs out.
+    fn handle_timeout(&mut self, before: Option<Round>, now: Time) {
         let Some(round) = self.round() else { return };
-        match self.state.deadline.filter(|_| before == Some(round)) {
+        match self.data.deadline.filter(|_| before == Some(round)) {
             Some(deadline) if now >= deadline => self.fail(Failure::ServerSilent { round }.into()),
             Some(_) => {}
-            // The server may wait once for another client, and its answer may take as long again.
-            None => self.state.deadline = Some(now.saturating_add(self.job.wait(round).saturating_mul(2))),
+            // Allow one timeout for the server to wait for other clients, and one for its answer.
+            None => self.data.deadline = Some(now.saturating_add(self.job.wait(round).saturating_mul(2))),
         }
     }
 
     fn fail(&mut self, error: Error) {
-        (self.state.stage, self.update, self.failure) = (Stage::Ended, None, Some(error));
-        self.state.outbox.clear();
+        (self.data.state, self.update, self.failure) = (State::Ended, None, Some(error));
+        self.data.outbox.clear();
         self.dither = None;
     }
 }
@@ -223,19 +225,19 @@ impl Machine for Client {
                 self.fail(error);
             }
         }
-        self.check_time(before, now);
+        self.handle_timeout(before, now);
     }
 
     fn send(&mut self) -> Vec<Envelope> {
-        if self.state.outbox.is_empty() {
+        if self.data.outbox.is_empty() {
             self.continue_upload();
         }
         let peer = self.job.server();
-        self.state.outbox.drain(..).map(|bytes| Envelope { peer, bytes: bytes.release() }).collect()
+        self.data.outbox.drain(..).map(|bytes| Envelope { peer, bytes: bytes.release() }).collect()
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.round().and(self.state.deadline)
+        self.round().and(self.data.deadline)
     }
 
     fn progress(&self) -> f64 {
@@ -243,8 +245,8 @@ impl Machine for Client {
     }
 
     fn outcome(&mut self) -> Option<Result<(), Error>> {
-        if matches!(self.state.stage, Stage::Done(_)) && self.state.outbox.is_empty() {
-            self.state.stage = Stage::Ended;
+        if matches!(self.data.state, State::Done(_)) && self.data.outbox.is_empty() {
+            self.data.state = State::Ended;
             return Some(Ok(()));
         }
         self.failure.take().map(Err)

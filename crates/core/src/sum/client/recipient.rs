@@ -1,4 +1,5 @@
-//! A client's side of the result round.
+//! A client's side of the result round: it signs the result's hash if it is a witness, checks the
+//! certificate, and downloads the values.
 
 use std::sync::Arc;
 
@@ -6,18 +7,18 @@ use hushsum_math::Wiped;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Client, Site, Stage};
+use super::{Client, Site, State};
 use crate::crypto::Digest;
-use crate::sum::keys::{self, Statement};
+use crate::sum::crypto::Statement;
 use crate::sum::message::{Members, ToClient, ToServer};
 use crate::sum::{Certificate, Failure, Job, Refusal, Round};
 use crate::{Envelope, Error, InputError, Machine, Time, Update, saved};
 
-/// The rounds that the server may take over the last shares, the unmasking and the signatures, and then again
-/// over the download.
-const PATIENCE: u32 = 4;
+/// How many round timeouts the server gets to collect the last shares, unmask the sum and have it signed.
+/// It gets as many again for the download.
+const RESULT_TIMEOUTS: u32 = 4;
 
-/// A result that no other member can have got differently.
+/// A result that is certain to be the same for every member.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Certified {
     /// The weighted sum or mean, as the server gave it to everyone.
@@ -34,14 +35,14 @@ pub struct Recipient {
     download: Download,
 }
 
-/// Everything that changes, as plain data.
+/// The progress of the result round. It is saved with the client.
 #[derive(Default, Serialize, Deserialize)]
 struct Download {
     /// Set once the client has done its part.
     deadline: Option<Time>,
     has_signed: bool,
     certificate: Option<Certificate>,
-    /// What has come of each tensor, and the number of those bytes.
+    /// The bytes received so far for each tensor, and their total.
     tensors: Vec<ByteBuf>,
     received: usize,
 }
@@ -52,10 +53,10 @@ impl Recipient {
         Self { client, download: Download::default() }
     }
 
-    /// As [`Client::save`]. The state holds what has come of the result.
+    /// As [`Client::save`]. The state holds the part of the result that has arrived.
     pub fn save(&self) -> Wiped<u8> {
-        let Client { job, state, .. } = &self.client;
-        saved::save(&job.digest, state.party, &(state, &self.download))
+        let Client { job, data, .. } = &self.client;
+        saved::save(&job.digest, data.party, &(data, &self.download))
     }
 
     /// As [`Client::needs_update`].
@@ -76,13 +77,13 @@ impl Recipient {
         saved: &[u8],
     ) -> Result<Self, InputError> {
         let party = job.session.roster.position(&site.identity.public())?;
-        let (state, download) = saved::restore(&job.digest, party, saved)?;
-        Ok(Self { client: Client::resume(job, site, update, state)?, download })
+        let (data, download) = saved::restore(&job.digest, party, saved)?;
+        Ok(Self { client: Client::resume(job, site, update, data)?, download })
     }
 
     /// The survivors, from the moment that the client has done its part until it ends.
     fn survivors(&self) -> Option<&Members> {
-        if let Stage::Done(survivors) = &self.client.state.stage { Some(survivors) } else { None }
+        if let State::Done(survivors) = &self.client.data.state { Some(survivors) } else { None }
     }
 
     fn handle(&mut self, bytes: &[u8]) -> Result<(), Error> {
@@ -91,7 +92,7 @@ impl Recipient {
             (None, ToClient::Sign { .. } | ToClient::Certificate { .. } | ToClient::Values { .. }) => {
                 Err(Refusal::EarlyResult.into())
             }
-            (Some(survivors), ToClient::Sign { digest }) => self.sign(&keys::digest(survivors), &digest),
+            (Some(survivors), ToClient::Sign { digest }) => self.sign(&survivors.digest(), &digest),
             (Some(survivors), ToClient::Certificate { list, digest, signatures }) => {
                 if list != survivors.bytes() {
                     return Err(Refusal::OtherSurvivors.into());
@@ -107,13 +108,13 @@ impl Recipient {
         }
     }
 
-    /// The ledger lets a witness sign one result for an id, whatever copies of its state there are.
+    /// The ledger lets a witness sign one result for an id, however many copies of its state exist.
     fn sign(&mut self, survivors: &Digest, value: &Digest) -> Result<(), Error> {
         let client = &mut self.client;
-        if client.job.graph.is_witness(client.state.party) && !self.download.has_signed {
+        if client.job.graph.is_witness(client.data.party) && !self.download.has_signed {
             client.claim(Round::Result)?;
             let signature = client.job.sign(&client.site.identity, Statement::Result { survivors, value });
-            client.say(&ToServer::Signed(signature));
+            client.queue(&ToServer::Signed(signature));
             self.download.has_signed = true;
         }
         Ok(())
@@ -147,7 +148,7 @@ impl Recipient {
         Ok(())
     }
 
-    fn is_whole(&self) -> bool {
+    fn is_downloaded(&self) -> bool {
         self.download.certificate.is_some()
             && self.download.received as u128 == self.client.job.session.layout.bytes()
     }
@@ -157,7 +158,7 @@ impl Recipient {
             (&self.client.job, std::mem::take(&mut self.download));
         let certificate = certificate?;
         let value = job.session.layout.fill(tensors.into_iter().map(ByteBuf::into_vec).collect());
-        self.client.state.stage = Stage::Ended;
+        self.client.data.state = State::Ended;
         let included = certificate.check_value(job, &value).map_err(Error::from);
         Some(included.map(|included| Certified { value, included, certificate }))
     }
@@ -169,16 +170,17 @@ impl Machine for Recipient {
     fn receive(&mut self, now: Time, inbox: Vec<Envelope>) {
         let (before, server) = (self.client.round(), self.client.job.server());
         for envelope in inbox.iter().filter(|envelope| envelope.peer == server) {
-            if !matches!(self.client.state.stage, Stage::Ended)
+            if !matches!(self.client.data.state, State::Ended)
                 && let Err(error) = self.handle(&envelope.bytes)
             {
                 self.client.fail(error);
             }
         }
-        self.client.check_time(before, now);
+        self.client.handle_timeout(before, now);
         if self.survivors().is_some() {
-            let patience = self.client.job.wait(Round::Result).saturating_mul(PATIENCE);
-            if now >= *self.download.deadline.get_or_insert(now.saturating_add(patience)) && !self.is_whole()
+            let timeout = self.client.job.wait(Round::Result).saturating_mul(RESULT_TIMEOUTS);
+            if now >= *self.download.deadline.get_or_insert(now.saturating_add(timeout))
+                && !self.is_downloaded()
             {
                 self.client.fail(Failure::NoResult.into());
             }
@@ -199,7 +201,7 @@ impl Machine for Recipient {
     }
 
     fn outcome(&mut self) -> Option<Result<Certified, Error>> {
-        if self.survivors().is_some() && self.client.state.outbox.is_empty() && self.is_whole() {
+        if self.survivors().is_some() && self.client.data.outbox.is_empty() && self.is_downloaded() {
             return self.finish();
         }
         self.client.failure.take().map(Err)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hushsum_math::Wiped;
 use subtle::ConstantTimeEq;
 
-use super::{Client, Site, Stage, State};
+use super::{Client, Data, Site, State};
 use crate::sum::Job;
 use crate::{InputError, Update, saved};
 
@@ -14,12 +14,12 @@ impl Client {
     ///
     /// Restoring it twice is safe with the same ledger, which lets only one of the copies answer each round.
     pub fn save(&self) -> Wiped<u8> {
-        saved::save(&self.job.digest, self.state.party, &self.state)
+        saved::save(&self.job.digest, self.data.party, &self.data)
     }
 
     /// Whether [`restore`](Self::restore) would still need the update.
     pub fn needs_update(&self) -> bool {
-        matches!(self.state.stage, Stage::Announced(_) | Stage::Shared(_) | Stage::Uploading(_))
+        matches!(self.data.state, State::AdvertisedKeys(_) | State::SharedKeys(_) | State::Uploading(_))
     }
 
     /// Continues from [`save`](Self::save), with the same job and site, on the same clock. Any update
@@ -31,21 +31,21 @@ impl Client {
         saved: &[u8],
     ) -> Result<Self, InputError> {
         let party = job.session.roster.position(&site.identity.public())?;
-        let state = saved::restore(&job.digest, party, saved)?;
-        Self::resume(job, site, update, state)
+        let data = saved::restore(&job.digest, party, saved)?;
+        Self::resume(job, site, update, data)
     }
 
     pub(super) fn resume(
         job: Arc<Job>,
         site: Site,
         update: Option<Update>,
-        state: State,
+        data: Data,
     ) -> Result<Self, InputError> {
-        let mut client = Self { job, site, update: None, dither: None, state, failure: None };
+        let mut client = Self { job, site, update: None, dither: None, data, failure: None };
         if client.needs_update() {
             let same = |update: &Update| {
                 client.job.session.layout.check_update(update).is_ok()
-                    && update.digest().ct_eq(client.state.digests.of_bytes()).into()
+                    && update.digest().ct_eq(client.data.digests.of_bytes()).into()
             };
             client.update = Some(update.filter(same).ok_or(InputError::OtherUpdate)?);
         }

@@ -1,11 +1,11 @@
-//! The server's side of the result round.
+//! The server's side of the result round: it collects a quorum of signatures on the result.
 
 use std::sync::Arc;
 
 use super::Aggregate;
 use crate::crypto::{Digest, Signature};
+use crate::sum::crypto::Statement;
 use crate::sum::job::Incoming;
-use crate::sum::keys::{self, Statement};
 use crate::sum::message::{Members, ToClient, ToServer};
 use crate::sum::{Certificate, Failure, Job, Round};
 use crate::{Envelope, Error, Machine, Time};
@@ -47,8 +47,7 @@ impl Certifier {
             && let Ok(slot) = self.job.witnesses().binary_search(&peer)
             && let (true, _) = self.witnesses[slot]
         {
-            let statement =
-                Statement::Result { survivors: &keys::digest(&self.survivors), value: &self.digest };
+            let statement = Statement::Result { survivors: &self.survivors.digest(), value: &self.digest };
             self.witnesses[slot] = (false, self.job.signed(peer, statement, &signature).then_some(signature));
         }
     }

@@ -1,4 +1,5 @@
-//! The server of the sum: who it waits for, and when a round closes.
+//! The server of the sum: which clients it waits for, and when a round closes. `relay.rs` checks and forwards
+//! their messages, and `unmask.rs` computes the result.
 
 mod certifier;
 mod relay;
@@ -7,11 +8,9 @@ mod unmask;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::certifier::Certifier;
+use super::crypto::{PublicKeys, Sealed, Tag};
 use super::job::Incoming;
-use super::keys::{self, Keys, Sealed, Tag};
 use super::message::{Members, ToClient, ToServer};
 use super::shamir::Share;
 use super::{Absence, Failure, Job, Refusal, Round};
@@ -41,17 +40,17 @@ pub struct Server {
     outcome: Option<Result<Aggregate, Error>>,
 }
 
-/// Everything that changes, as plain data.
-#[derive(Default, Serialize, Deserialize)]
+/// Everything that changes during the sum.
+#[derive(Default)]
 struct State {
     /// `None` once the sum has ended.
     round: Option<Round>,
     deadline: Option<Time>,
-    clients: Vec<Record>,
+    clients: Vec<ClientRecord>,
     /// How many clients the round waits for.
     awaited: usize,
-    /// Clients that have yet to hear that the last round closed, or that they are out.
-    to_tell: VecDeque<usize>,
+    /// Clients that have not yet been told that the last round closed, or that they are out.
+    to_notify: VecDeque<usize>,
     sharers: Members,
     survivors: Members,
     lists: [Digest; 2],
@@ -59,17 +58,17 @@ struct State {
     quorum: Vec<u8>,
     sums: Vec<u64>,
     /// The segments of the uploads that have just become whole.
-    whole: Vec<Vec<Vec<u8>>>,
+    complete_uploads: Vec<Vec<Vec<u8>>>,
 }
 
 /// What one client has sent. Each vector of options has a slot for each of its neighbours.
-#[derive(Default, Serialize, Deserialize)]
-struct Record {
+#[derive(Default)]
+struct ClientRecord {
     awaited: bool,
     absence: Option<Absence>,
-    keys: Option<(Keys, Option<Signature>)>,
+    keys: Option<(PublicKeys, Option<Signature>)>,
     seed_commitment: Option<Tag>,
-    sealed: Vec<Option<serde_bytes::ByteArray<{ size_of::<Sealed>() }>>>,
+    sealed: Vec<Option<Sealed>>,
     commitments: Vec<Option<[Tag; 2]>>,
     /// The messages of its upload, which is added only once it is whole, since a client may vanish half way.
     segments: Vec<Vec<u8>>,
@@ -82,9 +81,9 @@ struct Record {
 /// What a message adds to its sender's answer.
 enum Accepted {
     Nothing,
-    /// The next part of an upload, which the message itself is kept for.
+    /// The next part of an upload. The message is kept until the upload is complete.
     Segment,
-    /// All that was missing.
+    /// The client's last message in this round.
     Answer,
 }
 
@@ -92,7 +91,8 @@ impl Server {
     /// A server that waits for the clients' keys.
     pub fn new(job: Arc<Job>) -> Self {
         let awaited = job.plan.parties;
-        let clients = (0..awaited).map(|_| Record { awaited: true, ..Record::default() }).collect();
+        let clients =
+            (0..awaited).map(|_| ClientRecord { awaited: true, ..ClientRecord::default() }).collect();
         let sums = vec![0; job.plan.vector.len()];
         Self {
             job,
@@ -112,7 +112,7 @@ impl Server {
         clients.filter_map(|(party, client)| Some((party, client.absence?))).collect()
     }
 
-    /// For a transport that hands over all that a client says in a round at once: call it after those
+    /// For a transport that hands over all that a client sends in a round at once: call it after those
     /// messages, and then [`receive`](Machine::receive) again. A client whose upload is not whole by then is
     /// dismissed, so that its segments do not stay in memory.
     pub fn end_turn(&mut self, party: usize) {
@@ -145,7 +145,7 @@ impl Server {
         let client = &mut self.state.clients[party];
         (client.awaited, client.absence, client.segments) = (false, absence, Vec::new());
         self.state.awaited -= 1;
-        self.state.to_tell.extend(absence.map(|_| party));
+        self.state.to_notify.extend(absence.map(|_| party));
     }
 
     /// Closes a round, and returns the next one.
@@ -168,9 +168,9 @@ impl Server {
             }
             Round::Upload => {
                 state.clients.iter_mut().for_each(|client| client.sealed = Vec::new());
-                state.lists = [&state.sharers, &present].map(keys::digest);
+                state.lists = [&state.sharers, &present].map(Members::digest);
                 state.survivors = present;
-                if job.plan.guarded() { Round::Consistency } else { Round::Unmask }
+                if job.plan.server_may_lie() { Round::Consistency } else { Round::Unmask }
             }
             Round::Consistency => {
                 self.state.quorum = self.quorum()?;
@@ -184,7 +184,7 @@ impl Server {
         }))
     }
 
-    /// A better reason for the first round's failure, if there is one.
+    /// If the first round failed and some clients run another release, that is the more useful error.
     fn other_versions(&self, round: Round) -> Option<Error> {
         let differs = |&party: &usize| self.state.clients[party].absence == Some(Absence::OtherVersion);
         let parties: Vec<usize> = (0..self.job.plan.parties).filter(differs).collect();
@@ -192,15 +192,16 @@ impl Server {
             .then(|| AggregationError::OtherVersion { parties }.into())
     }
 
+    /// Starts waiting for the next round, or ends the sum if there is none.
     fn open(&mut self, round: Option<Round>) {
         let state = &mut self.state;
         (state.round, state.deadline) = (round, None);
-        // News of the last round is stale, but not a dismissal.
-        state.to_tell.retain(|&party| state.clients[party].absence.is_some());
+        // Drop unsent notices of the previous round, except dismissals.
+        state.to_notify.retain(|&party| state.clients[party].absence.is_some());
         if matches!(self.outcome, Some(Ok(_))) {
             // A client that was late only with its last shares can still take the result.
             let late = Some(Absence::Silent(Round::Unmask));
-            return state.to_tell.retain(|&party| state.clients[party].absence != late);
+            return state.to_notify.retain(|&party| state.clients[party].absence != late);
         }
         for (party, client) in
             state.clients.iter_mut().enumerate().filter(|(_, client)| client.absence.is_none())
@@ -208,7 +209,7 @@ impl Server {
             client.awaited =
                 round.is_some_and(|round| round != Round::Consistency || self.job.graph.is_witness(party));
             state.awaited += usize::from(client.awaited);
-            state.to_tell.push_back(party);
+            state.to_notify.push_back(party);
         }
     }
 }
@@ -240,10 +241,10 @@ impl Machine for Server {
     fn send(&mut self) -> Vec<Envelope> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while bytes < BATCH
-            && let Some(party) = self.state.to_tell.pop_front()
+            && let Some(party) = self.state.to_notify.pop_front()
         {
             let envelope = match self.state.round.filter(|_| self.state.clients[party].absence.is_none()) {
-                Some(round) => self.opening(round, party),
+                Some(round) => self.opening_message(round, party),
                 None => self.job.envelope(party, &ToClient::Dismissed),
             };
             bytes += envelope.bytes.len();
@@ -261,6 +262,6 @@ impl Machine for Server {
     }
 
     fn outcome(&mut self) -> Option<Result<Aggregate, Error>> {
-        self.outcome.take_if(|_| self.state.to_tell.is_empty())
+        self.outcome.take_if(|_| self.state.to_notify.is_empty())
     }
 }

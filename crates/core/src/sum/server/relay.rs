@@ -1,12 +1,12 @@
-//! What the server takes from each client, and what it passes on.
+//! Checks and records each client's messages, and forwards to each client what its neighbours sent for it.
 
 use bytemuck::Pod;
 use rayon::prelude::*;
 
-use super::{Accepted, Record, Server};
+use super::{Accepted, ClientRecord, Server};
 use crate::Envelope;
 use crate::crypto::ExchangePublic;
-use crate::sum::keys::{Sealed, Statement};
+use crate::sum::crypto::{Sealed, Statement};
 use crate::sum::message::{ToClient, ToServer, slots};
 use crate::sum::{Absence, Failure, Round};
 
@@ -14,7 +14,7 @@ impl Server {
     /// Checks and records a message of the open round.
     pub(super) fn accept(&mut self, party: usize, message: ToServer) -> Result<Accepted, Absence> {
         let job = &*self.job;
-        let guarded = job.plan.guarded();
+        let server_may_lie = job.plan.server_may_lie();
         match message {
             ToServer::Keys { keys, signature } => {
                 let signature =
@@ -29,11 +29,12 @@ impl Server {
             }
             ToServer::Shares { seed, sealed, commitments } => {
                 let has_keys = |other: usize| self.state.clients[other].keys.is_some();
-                let sealed = self.exactly::<Sealed>(party, sealed, has_keys)?;
-                let commitments = self.exactly(party, commitments, |other| guarded && has_keys(other))?;
+                let sealed = self.decode_slots::<Sealed>(party, sealed, has_keys)?;
+                let commitments =
+                    self.decode_slots(party, commitments, |other| server_may_lie && has_keys(other))?;
                 let client = &mut self.state.clients[party];
-                client.sealed = sealed.into_iter().map(|sealed| sealed.map(Into::into)).collect();
-                (client.seed_commitment, client.commitments) = (Some(seed), commitments);
+                (client.seed_commitment, client.sealed, client.commitments) =
+                    (Some(seed), sealed, commitments);
             }
             ToServer::Segment { index, words } => {
                 let held = self.state.clients[party].segments.len();
@@ -45,14 +46,15 @@ impl Server {
                 return Ok(Accepted::Segment);
             }
             ToServer::Uploaded { macs } => {
-                let macs =
-                    self.exactly(party, macs, |other| guarded && self.state.sharers.contains(other))?;
+                let macs = self.decode_slots(party, macs, |other| {
+                    server_may_lie && self.state.sharers.contains(other)
+                })?;
                 let client = &mut self.state.clients[party];
                 if client.segments.len() != job.plan.vector.segments().count() {
                     return Err(Absence::Malformed);
                 }
                 client.macs = macs;
-                self.state.whole.push(std::mem::take(&mut client.segments));
+                self.state.complete_uploads.push(std::mem::take(&mut client.segments));
             }
             ToServer::Witness(signature) => {
                 if !job.signed(party, Statement::Lists(&self.state.lists), &signature) {
@@ -70,8 +72,8 @@ impl Server {
         Ok(Accepted::Answer)
     }
 
-    /// Reads slots that hold an item for just those neighbours that are `due` one.
-    fn exactly<T: Pod>(
+    /// Decodes slots, which must hold an item for exactly the neighbours that are `due` one.
+    fn decode_slots<T: Pod>(
         &self,
         party: usize,
         bytes: &[u8],
@@ -84,7 +86,7 @@ impl Server {
 
     /// Adds the uploads that have become whole to the sums.
     pub(super) fn add_uploads(&mut self) {
-        let (vector, uploads) = (&self.job.plan.vector, std::mem::take(&mut self.state.whole));
+        let (vector, uploads) = (&self.job.plan.vector, std::mem::take(&mut self.state.complete_uploads));
         if uploads.is_empty() {
             return;
         }
@@ -111,10 +113,10 @@ impl Server {
     }
 
     /// The message that opens `round` for a client, by closing the round before.
-    pub(super) fn opening(&self, round: Round, party: usize) -> Envelope {
+    pub(super) fn opening_message(&self, round: Round, party: usize) -> Envelope {
         let (job, state) = (&self.job, &self.state);
         match round {
-            Round::Keys => unreachable!("the clients speak first"),
+            Round::Keys => unreachable!("the clients send first"),
             Round::Result => unreachable!("the result round is the certifier's"),
             Round::Shares => {
                 let keys = &self.gather(party, |other, _| Some(other.keys?.0));
@@ -122,10 +124,10 @@ impl Server {
                 job.envelope(party, &ToClient::Keys { keys, signatures })
             }
             Round::Upload => {
-                let sealed = &self.gather(party, |other, slot| other.sealed.get(slot)?.map(|sealed| *sealed));
+                let sealed = &self.gather(party, |other, slot| *other.sealed.get(slot)?);
                 job.envelope(party, &ToClient::Sharers { list: state.sharers.bytes(), sealed })
             }
-            Round::Unmask if job.plan.guarded() => {
+            Round::Unmask if job.plan.server_may_lie() => {
                 job.envelope(party, &ToClient::Quorum { signatures: &state.quorum })
             }
             Round::Consistency | Round::Unmask => {
@@ -135,10 +137,13 @@ impl Server {
         }
     }
 
-    /// Encodes an item from each neighbour's record, given the slot in which it has this client.
-    fn gather<T: Pod>(&self, party: usize, item: impl Fn(&Record, usize) -> Option<T>) -> Vec<u8> {
-        let items =
-            self.job.graph.seen_from(party).map(|(other, slot)| item(&self.state.clients[other], slot));
+    /// Encodes one item from each neighbour of `party`. `item` gets its record, and its slot for `party`.
+    fn gather<T: Pod>(&self, party: usize, item: impl Fn(&ClientRecord, usize) -> Option<T>) -> Vec<u8> {
+        let items = self
+            .job
+            .graph
+            .slots_at_neighbours(party)
+            .map(|(other, slot)| item(&self.state.clients[other], slot));
         slots::encode(items.collect::<Vec<_>>().iter().copied())
     }
 }

@@ -1,16 +1,16 @@
-//! Works out what a server and its colluders can read, from all that the honest clients have said.
+//! Works out what a server and its colluders can read, from all that the honest clients have sent.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use hushsum::sum::message::{Members, ToServer};
 
-use super::cast::{Cast, input};
+use super::fixture::{Fixture, input};
+use crate::attacker;
 use crate::common::sweep::Paths;
-use crate::desk::said;
-use crate::snoop;
+use crate::driver::to_server;
 
 pub struct Audit {
-    cast: &'static Cast,
+    fixture: &'static Fixture,
     colluders: Vec<usize>,
     /// The neighbours that each honest upload is masked against.
     uploads: BTreeMap<usize, Vec<usize>>,
@@ -21,30 +21,32 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn new(cast: &'static Cast, colluders: &[usize]) -> Self {
+    pub fn new(fixture: &'static Fixture, colluders: &[usize]) -> Self {
         let (uploads, unmasked, shares) = Default::default();
-        Self { cast, colluders: colluders.into(), uploads, unmasked, shares }
+        Self { fixture, colluders: colluders.into(), uploads, unmasked, shares }
     }
 
     /// Takes in a client's message. If it is an upload, it answers this list of `sharers`.
-    pub fn hear(&mut self, party: usize, message: &[u8], sharers: &Members) {
-        let cast = self.cast;
+    pub fn observe(&mut self, party: usize, message: &[u8], sharers: &Members) {
+        let fixture = self.fixture;
         if self.colluders.contains(&party) {
             return;
         }
-        if let ToServer::Segment { index: 0, words } = said(message) {
+        if let ToServer::Segment { index: 0, words } = to_server(message) {
             let listed: Vec<usize> =
-                cast.job.neighbours(party).filter(|&other| sharers.contains(other)).collect();
-            let masks =
-                listed.iter().map(|&other| cast.pair_masks[&(party, other)]).chain([cast.self_masks[party]]);
+                fixture.job.neighbours(party).filter(|&other| sharers.contains(other)).collect();
+            let masks = listed
+                .iter()
+                .map(|&other| fixture.pair_masks[&(party, other)])
+                .chain([fixture.self_masks[party]]);
             let masked = masks.fold(input(party) as u64, u64::wrapping_add);
             assert_eq!(words, masked.to_le_bytes(), "client {party} left a mask out");
             assert!(self.uploads.insert(party, listed).is_none(), "client {party} uploaded twice");
         }
-        let Some((_, shares)) = snoop::released(&cast.job, party, message) else { return };
+        let Some((_, shares)) = attacker::released(&fixture.job, party, message) else { return };
         self.unmasked.insert(party);
         for (owner, share) in shares {
-            let of_self_mask = share == cast.self_shares[&(party, owner)];
+            let of_self_mask = share == fixture.self_shares[&(party, owner)];
             let earlier = self.shares.insert((owner, party), of_self_mask);
             assert_ne!(earlier, Some(!of_self_mask), "client {party} released both shares of {owner}");
         }
@@ -54,7 +56,7 @@ impl Audit {
         let has = |&holder: &usize| {
             self.colluders.contains(&holder) || self.shares.get(&(owner, holder)) == Some(&self_mask)
         };
-        self.cast.job.neighbours(owner).filter(has).count() >= self.cast.job.plan().threshold()
+        self.fixture.job.neighbours(owner).filter(has).count() >= self.fixture.job.plan().threshold()
     }
 
     fn has_self_mask(&self, owner: usize) -> bool {
@@ -80,7 +82,7 @@ impl Audit {
 
     /// Checks what must hold whatever the server does. Returns the honest clients whose sum it can read.
     pub fn check(&self, paths: &mut Paths) -> BTreeSet<usize> {
-        let plan = self.cast.job.plan();
+        let plan = self.fixture.job.plan();
         for party in (0..plan.parties()).filter(|party| !self.colluders.contains(party)) {
             assert!(
                 !self.has_self_mask(party) || !self.has_mask_key(party),

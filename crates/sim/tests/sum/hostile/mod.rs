@@ -1,9 +1,9 @@
 //! Seeded schedules of a sum: an honest server on a bad network, and a server that is the bad network.
 
 mod audit;
-mod cast;
+mod equivocation;
+mod fixture;
 mod network;
-mod stories;
 
 use crate::common::sweep::sweep;
 
@@ -18,9 +18,9 @@ fn a_hostile_network_gives_a_whole_sum_or_none() {
 }
 
 #[test]
-fn a_server_with_many_stories_gets_one_whole_sum_at_most() {
-    let paths = ["sum", "two stories signed", "no quorum", "copy refused", "short list", "share kept back"];
-    sweep(stories::schedule, 0..300, &paths);
+fn a_server_with_many_views_gets_one_whole_sum_at_most() {
+    let paths = ["sum", "two views signed", "no quorum", "copy refused", "short list", "share kept back"];
+    sweep(equivocation::schedule, 0..300, &paths);
 }
 
 #[test]
@@ -28,5 +28,5 @@ fn a_server_with_many_stories_gets_one_whole_sum_at_most() {
 fn many_schedules() {
     sweep(network::timely, 0..5_000, &[]);
     sweep(network::hostile, 0..10_000, &[]);
-    sweep(stories::schedule, 0..15_000, &[]);
+    sweep(equivocation::schedule, 0..15_000, &[]);
 }

@@ -4,15 +4,15 @@ use hushsum::sum::message::{Members, ToClient};
 use hushsum::sum::{Aggregate, Server};
 use hushsum::{Error, Threat, Time};
 use hushsum_sim::network::{Network, Transit};
-use hushsum_sim::sum::{Actor, Cheat};
+use hushsum_sim::sum::{Cheat, SimulatedParty};
 use rand::prelude::*;
 use strum::VariantArray;
 
 use super::audit::Audit;
-use super::cast::{Cast, input};
+use super::fixture::{Fixture, input};
 use crate::common::sweep::Paths;
 use crate::common::weather::Weather;
-use crate::desk::told;
+use crate::driver::to_client;
 
 pub fn timely(seed: u64) -> Paths {
     schedule(true, &mut StdRng::seed_from_u64(seed))
@@ -23,14 +23,14 @@ pub fn hostile(seed: u64) -> Paths {
 }
 
 /// A few cheats, in an order in which none meets a message that another has made unreadable.
-fn cheats(cast: &Cast, spoiling: bool, rng: &mut StdRng) -> Vec<Cheat> {
+fn cheats(fixture: &Fixture, spoiling: bool, rng: &mut StdRng) -> Vec<Cheat> {
     let count = rng.random_range(1..=3);
     let ways = Cheat::VARIANTS.iter().copied().filter(|cheat| match cheat {
         Cheat::Mixed | Cheat::FalseDropout | Cheat::LyingServer => false,
         // A client can spoil a sum with its upload, with a bad dealing if it then leaves, and with bad shares
         // where they have no commitments.
         Cheat::BadUpload | Cheat::BadDealing => spoiling,
-        Cheat::BadShares => spoiling || cast.job.plan().threat() != Threat::Curious,
+        Cheat::BadShares => spoiling || fixture.job.plan().threat() != Threat::Curious,
         _ => true,
     });
     let mut cheats = ways.sample(rng, count);
@@ -39,12 +39,12 @@ fn cheats(cast: &Cast, spoiling: bool, rng: &mut StdRng) -> Vec<Cheat> {
 }
 
 fn schedule(is_timely: bool, rng: &mut StdRng) -> Paths {
-    let cast = Cast::pick(Threat::VARIANTS, rng);
-    let (job, parties, server) = (&cast.job, cast.parties(), cast.job.server());
+    let fixture = Fixture::pick(Threat::VARIANTS, rng);
+    let (job, parties, server) = (&fixture.job, fixture.parties(), fixture.job.server());
     let (plan, timeouts) = (job.plan(), job.session().timeouts);
     let count = if is_timely { plan.dropouts() } else { rng.random_range(0..=plan.dropouts()) };
     let cheaters = (0..parties).sample(rng, count);
-    let cheats: Vec<Vec<Cheat>> = cheaters.iter().map(|_| cheats(cast, !is_timely, rng)).collect();
+    let cheats: Vec<Vec<Cheat>> = cheaters.iter().map(|_| cheats(fixture, !is_timely, rng)).collect();
 
     // A round is the server's message and the answer to it.
     let mut weather = Weather::timely(parties + 1, timeouts.round / 2, rng);
@@ -54,18 +54,18 @@ fn schedule(is_timely: bool, rng: &mut StdRng) -> Paths {
     }
     let (mut network, latest) = (Network::default(), if rng.random() { timeouts.join } else { Time::ZERO });
     for party in 0..parties {
-        let client = weather.doorstep(latest).before(cast.client(party, cast.site(party)));
-        network.add(party, || Ok(Actor::honest(client, |()| None)));
+        let client = weather.doorstep(latest).before(fixture.client(party, fixture.site(party)));
+        network.add(party, || Ok(SimulatedParty::honest(client, |()| None)));
     }
     let machine = weather.doorstep(latest).before(Server::new(job.clone()));
-    network.add(server, || Ok(Actor::honest(machine, Some)));
+    network.add(server, || Ok(SimulatedParty::honest(machine, Some)));
 
     let colluders = &cheaters[..count.min(plan.colluders())];
-    let (mut audit, mut sharers) = (Audit::new(cast, colluders), Members::default());
+    let (mut audit, mut sharers) = (Audit::new(fixture, colluders), Members::default());
     let mut link = |transit: Transit| {
         if transit.from != server {
-            audit.hear(transit.from, transit.bytes, &sharers);
-        } else if let ToClient::Sharers { list, .. } = told(transit.bytes) {
+            audit.observe(transit.from, transit.bytes, &sharers);
+        } else if let ToClient::Sharers { list, .. } = to_client(transit.bytes) {
             sharers = Members::decode(list, parties).unwrap();
         }
         for (_, cheats) in cheaters.iter().zip(&cheats).filter(|(party, _)| **party == transit.from) {

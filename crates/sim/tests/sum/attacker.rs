@@ -7,7 +7,7 @@ use hushsum::sum::message::{ToServer, slots};
 use hushsum_math::mask::{self, Mask};
 use hushsum_math::{F, vector};
 
-use crate::desk::said;
+use crate::driver::to_server;
 
 /// A seed, or a share of one.
 pub type Seed = [u8; 20];
@@ -23,13 +23,13 @@ pub fn seeds(mut rng: Rng) -> [Seed; 2] {
 
 /// The keys that a client announced in these messages.
 pub fn keys(messages: &[Vec<u8>]) -> Keys {
-    let ToServer::Keys { keys, .. } = said(&messages[0]) else { panic!("no keys") };
+    let ToServer::Keys { keys, .. } = to_server(&messages[0]) else { panic!("no keys") };
     keys
 }
 
 /// If this is a client's last message: the seed of its self mask, and each share with its owner.
 pub fn released(job: &Job, holder: usize, message: &[u8]) -> Option<(Seed, Vec<(usize, Seed)>)> {
-    let ToServer::Unmask { seed, shares } = said(message) else { return None };
+    let ToServer::Unmask { seed, shares } = to_server(message) else { return None };
     let shares = job.neighbours(holder).zip(slots::decode(shares, job.plan().neighbours()).unwrap());
     Some((seed, shares.filter_map(|(owner, share)| Some((owner, share?))).collect()))
 }

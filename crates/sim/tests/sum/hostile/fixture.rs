@@ -8,14 +8,14 @@ use hushsum::sum::{Client, Job, Site};
 use hushsum::{MemoryLedger, Options, Threat, Update};
 use rand::prelude::*;
 
-use crate::desk::{Desk, client_rng};
-use crate::snoop::{self, Seed};
+use crate::attacker::{self, Seed};
+use crate::driver::{Driver, client_rng};
 
 /// Clients, colluders, dropouts, and how often to pick them. The last two make rings.
 const SIZES: [(usize, usize, usize, u32); 7] =
     [(3, 0, 1, 10), (4, 1, 1, 30), (5, 0, 2, 15), (6, 1, 2, 15), (7, 2, 2, 27), (20, 1, 1, 2), (24, 1, 2, 1)];
 
-pub struct Cast {
+pub struct Fixture {
     pub job: Arc<Job>,
     sites: Vec<Site>,
     /// The first word of each client's self mask, and of the mask that it adds for each neighbour.
@@ -34,34 +34,37 @@ fn update(party: usize) -> Update {
     vec![input(party)].into()
 }
 
-impl Cast {
+impl Fixture {
     pub fn pick(threats: &[Threat], rng: &mut StdRng) -> &'static Self {
-        static CASTS: [[OnceLock<Cast>; 3]; SIZES.len()] = [const { [const { OnceLock::new() }; 3] }; _];
+        static FIXTURES: [[OnceLock<Fixture>; 3]; SIZES.len()] =
+            [const { [const { OnceLock::new() }; 3] }; _];
         let sizes: Vec<usize> = (0..SIZES.len()).flat_map(|at| vec![at; SIZES[at].3 as usize]).collect();
         let (size, threat) = (*sizes.choose(rng).unwrap(), *threats.choose(rng).unwrap());
         let (parties, colluders, dropouts, _) = SIZES[size];
         let (faulty, dropouts) = (Some(colluders), Some(dropouts));
         let options = Options { faulty, dropouts, threat: Some(threat), ..Options::default() };
-        CASTS[size][threat as usize].get_or_init(|| Self::rehearse(parties, &options))
+        FIXTURES[size][threat as usize].get_or_init(|| Self::record(parties, &options))
     }
 
-    fn rehearse(parties: usize, options: &Options) -> Self {
-        let mut desk = Desk::with((0..parties).map(update).collect(), options, "test", 1);
-        let mut heard = vec![Vec::new(); parties];
-        desk.finish(&mut |party, answer| heard[party].extend(answer.clone())).unwrap();
-        let keys: Vec<_> = heard.iter().map(|messages| snoop::keys(messages)).collect();
+    fn record(parties: usize, options: &Options) -> Self {
+        let mut driver = Driver::with((0..parties).map(update).collect(), options, "test", 1);
+        let mut sent = vec![Vec::new(); parties];
+        driver.finish(&mut |party, answer| sent[party].extend(answer.clone())).unwrap();
+        let keys: Vec<_> = sent.iter().map(|messages| attacker::keys(messages)).collect();
         let (self_masks, pair_masks, self_shares) = Default::default();
-        let mut cast = Self { job: desk.job.clone(), sites: desk.sites, self_masks, pair_masks, self_shares };
-        for (party, messages) in heard.iter().enumerate() {
-            let (job, [self_seed, key_seed]) = (&desk.job, snoop::seeds(client_rng(1, party)));
-            cast.self_masks.push(snoop::self_mask(job, party, &self_seed, 1)[0]);
-            for (other, share) in snoop::released(job, party, messages.last().unwrap()).unwrap().1 {
-                cast.self_shares.insert((party, other), share);
-                cast.pair_masks
-                    .insert((other, party), snoop::pair_mask(job, &keys, party, &key_seed, other, 1)[0]);
+        let mut fixture =
+            Self { job: driver.job.clone(), sites: driver.sites, self_masks, pair_masks, self_shares };
+        for (party, messages) in sent.iter().enumerate() {
+            let (job, [self_seed, key_seed]) = (&driver.job, attacker::seeds(client_rng(1, party)));
+            fixture.self_masks.push(attacker::self_mask(job, party, &self_seed, 1)[0]);
+            for (other, share) in attacker::released(job, party, messages.last().unwrap()).unwrap().1 {
+                fixture.self_shares.insert((party, other), share);
+                fixture
+                    .pair_masks
+                    .insert((other, party), attacker::pair_mask(job, &keys, party, &key_seed, other, 1)[0]);
             }
         }
-        cast
+        fixture
     }
 
     pub fn parties(&self) -> usize {

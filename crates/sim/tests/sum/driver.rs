@@ -8,18 +8,18 @@ use hushsum::{
     Envelope, Error, Identity, Machine, MemoryLedger, Options, Rng, Roster, Rule, Session, Time, Update, wire,
 };
 
-pub struct Desk {
+pub struct Driver {
     pub job: Arc<Job>,
     pub sites: Vec<Site>,
     pub updates: Vec<Update>,
     pub clients: Vec<Client>,
     pub server: Server,
-    /// What the server has said to each client, not yet delivered.
-    pub mail: Vec<Vec<Vec<u8>>>,
+    /// The server's undelivered messages to each client.
+    pub inbox: Vec<Vec<Vec<u8>>>,
     now: Time,
 }
 
-impl Desk {
+impl Driver {
     /// Client `i` holds four times the value `i`.
     pub fn new(parties: usize, options: &Options) -> Self {
         Self::with((0..parties).map(|party| vec![party as f32; 4].into()).collect(), options, "test", 1)
@@ -38,11 +38,11 @@ impl Desk {
             Client::new(job.clone(), site.clone(), updates[party].clone(), 1, client_rng(seed, party))
         };
         let clients = sites.iter().enumerate().map(client).collect::<Result<_, _>>().unwrap();
-        let (server, mail) = (Server::new(job.clone()), vec![Vec::new(); sites.len()]);
-        Self { job, sites, updates, clients, server, mail, now: Time::ZERO }
+        let (server, inbox) = (Server::new(job.clone()), vec![Vec::new(); sites.len()]);
+        Self { job, sites, updates, clients, server, inbox, now: Time::ZERO }
     }
 
-    /// Runs honestly until the server's messages that open `round` lie in the mail.
+    /// Runs honestly until the server's messages that open `round` lie in the inbox.
     pub fn until(mut self, round: Round) -> Self {
         while self.server.round() < Some(round) {
             self.round(&mut |_, _| {});
@@ -50,12 +50,12 @@ impl Desk {
         self
     }
 
-    /// Delivers a client's mail, and returns its answer, or why it has given up.
-    pub fn ask(&mut self, party: usize) -> Result<Vec<Vec<u8>>, Error> {
+    /// Delivers a client's inbox, and returns its answer, or why it has given up.
+    pub fn step(&mut self, party: usize) -> Result<Vec<Vec<u8>>, Error> {
         let (client, peer) = (&mut self.clients[party], self.job.server());
         client
-            .receive(Time::ZERO, self.mail[party].drain(..).map(|bytes| Envelope { peer, bytes }).collect());
-        let answer: Vec<Vec<u8>> = drain(client).into_iter().map(|envelope| envelope.bytes).collect();
+            .receive(Time::ZERO, self.inbox[party].drain(..).map(|bytes| Envelope { peer, bytes }).collect());
+        let answer: Vec<Vec<u8>> = client.send_all().into_iter().map(|envelope| envelope.bytes).collect();
         match client.outcome() {
             Some(Err(error)) => {
                 assert!(answer.is_empty(), "a refusal must look like a dropout");
@@ -69,7 +69,7 @@ impl Desk {
     pub fn round(&mut self, edit: &mut dyn FnMut(usize, &mut Vec<Vec<u8>>)) {
         let (round, mut inbox) = (self.server.round(), Vec::new());
         for peer in 0..self.clients.len() {
-            let mut answer = self.ask(peer).unwrap_or_default();
+            let mut answer = self.step(peer).unwrap_or_default();
             edit(peer, &mut answer);
             inbox.extend(answer.into_iter().map(|bytes| Envelope { peer, bytes }));
         }
@@ -78,9 +78,10 @@ impl Desk {
             self.now = self.server.deadline().unwrap();
             self.server.receive(self.now, Vec::new());
         }
-        drain(&mut self.server)
+        self.server
+            .send_all()
             .into_iter()
-            .for_each(|envelope| self.mail[envelope.peer].push(envelope.bytes));
+            .for_each(|envelope| self.inbox[envelope.peer].push(envelope.bytes));
     }
 
     pub fn finish(&mut self, edit: &mut dyn FnMut(usize, &mut Vec<Vec<u8>>)) -> Result<Aggregate, Error> {
@@ -90,22 +91,23 @@ impl Desk {
         self.server.outcome().unwrap()
     }
 
-    /// Replaces a client's mail.
-    pub fn tell(&mut self, party: usize, message: ToClient) {
-        self.mail[party] = vec![self.job.envelope(party, &message).bytes];
+    /// Replaces a client's inbox.
+    pub fn set_inbox(&mut self, party: usize, message: ToClient) {
+        self.inbox[party] = vec![self.job.envelope(party, &message).bytes];
     }
 
-    /// Takes clients off the list in a client's mail.
-    pub fn strike(&mut self, party: usize, struck: &[usize]) {
-        let (mail, parties) = (self.mail[party].remove(0), self.clients.len());
-        let (_, mut message): (Header, ToClient) = wire::decode(&mail).unwrap();
+    /// Takes clients off the list in a client's inbox.
+    pub fn unlist(&mut self, party: usize, removed: &[usize]) {
+        let (inbox, parties) = (self.inbox[party].remove(0), self.clients.len());
+        let (_, mut message): (Header, ToClient) = wire::decode(&inbox).unwrap();
         let (ToClient::Sharers { list, .. } | ToClient::Survivors { list, .. }) = &mut message else {
             panic!("no list")
         };
         let true_list = Members::decode(list, parties).unwrap();
-        let told: Members = (0..parties).map(|at| true_list.contains(at) && !struck.contains(&at)).collect();
-        *list = told.bytes();
-        self.tell(party, message);
+        let false_list: Members =
+            (0..parties).map(|at| true_list.contains(at) && !removed.contains(&at)).collect();
+        *list = false_list.bytes();
+        self.set_inbox(party, message);
     }
 
     /// A second process with the same saved state.
@@ -125,20 +127,16 @@ pub fn job(session: Session, options: &Options) -> Arc<Job> {
     Job::new(plan, session).unwrap()
 }
 
-pub fn said(bytes: &[u8]) -> ToServer<'_> {
+pub fn to_server(bytes: &[u8]) -> ToServer<'_> {
     wire::decode::<(Header, _)>(bytes).unwrap().1
 }
 
-pub fn told(bytes: &[u8]) -> ToClient<'_> {
+pub fn to_client(bytes: &[u8]) -> ToClient<'_> {
     wire::decode::<(Header, _)>(bytes).unwrap().1
 }
 
 /// The words of the first segment of a 64-bit upload.
 pub fn uploaded(answer: &[Vec<u8>]) -> Vec<u64> {
-    let ToServer::Segment { words, .. } = said(&answer[0]) else { panic!("no upload") };
+    let ToServer::Segment { words, .. } = to_server(&answer[0]) else { panic!("no upload") };
     bytemuck::pod_collect_to_vec(words)
-}
-
-pub fn drain(machine: &mut impl Machine) -> Vec<Envelope> {
-    std::iter::repeat_with(|| machine.send()).take_while(|batch| !batch.is_empty()).flatten().collect()
 }

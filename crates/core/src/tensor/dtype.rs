@@ -1,15 +1,11 @@
-//! Tensors of every dtype, read and written a block at a time.
+//! Dtypes, and SIMD conversions between their bytes and the float64s and integers that the protocols use.
 
 use bytemuck::Pod;
-use bytes::Bytes;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use hushsum_math::simd::vectorized;
-use hushsum_math::{Wiped, wipe};
+use hushsum_math::wipe;
 use serde::{Deserialize, Serialize};
-use twox_hash::XxHash3_128;
-
-use crate::InputError;
 
 /// The type of a tensor's values, under its NumPy name.
 #[derive(
@@ -47,7 +43,7 @@ pub enum DType {
 }
 
 impl DType {
-    /// Bytes to a value.
+    /// The number of bytes in a value.
     pub fn size(self) -> usize {
         match self {
             Self::Bool | Self::Uint8 | Self::Int8 => 1,
@@ -57,7 +53,7 @@ impl DType {
         }
     }
 
-    /// Bits that tell values apart.
+    /// The number of significant bits in a value: 1 for a bool.
     pub fn bits(self) -> u32 {
         if self == Self::Bool { 1 } else { 8 * self.size() as u32 }
     }
@@ -171,7 +167,7 @@ impl DType {
                 wipe(&mut singles);
                 wipe(&mut halves);
             }
-            Self::Bfloat16 => write(values, out, |value| upper_half(round_to_odd(value)).to_le_bytes()),
+            Self::Bfloat16 => write(values, out, |value| to_bfloat16(round_to_odd(value)).to_le_bytes()),
             Self::Float32 => write(values, out, |value| (value as f32).to_le_bytes()),
             _ => write(values, out, f64::to_le_bytes),
         }
@@ -250,13 +246,13 @@ fn round_to_odd(value: f64) -> f32 {
 
 /// The nearest bfloat16, ties to even. The library's conversion branches on the value.
 #[inline(always)]
-fn upper_half(value: f32) -> u16 {
+fn to_bfloat16(value: f32) -> u16 {
     let bits = value.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
     (if value.is_nan() { bits | 0x40_0000 } else { rounded } >> 16) as u16
 }
 
-/// The first value that is `bad`. While there is none, no branch depends on a single value.
+/// The index of the first value that is `bad`. If none is, no branch depends on any single value.
 #[inline(always)]
 pub(crate) fn find(values: &[f64], bad: impl Fn(f64) -> bool) -> Option<usize> {
     let any = vectorized(
@@ -284,7 +280,8 @@ fn write<const N: usize, T: Copy>(values: &[T], out: &mut [u8], convert: impl Fn
     );
 }
 
-/// A Rust type that tensors are made of. A bool tensor is made with [`Tensor::from_bytes`].
+/// A Rust type that tensors are made of. A bool tensor is made with
+/// [`Tensor::from_bytes`](super::Tensor::from_bytes).
 pub trait Element: Pod + Send {
     /// The matching dtype.
     const DTYPE: DType;
@@ -301,121 +298,12 @@ macro_rules! elements {
 elements!(u8: Uint8, u16: Uint16, u32: Uint32, u64: Uint64, i8: Int8, i16: Int16, i32: Int32, i64: Int64);
 elements!(f16: Float16, bf16: Bfloat16, f32: Float32, f64: Float64);
 
-/// An array of any dtype, little-endian and in C order. Clones share their memory.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Tensor {
-    dtype: DType,
-    shape: Vec<usize>,
-    bytes: Bytes,
-}
-
-impl Tensor {
-    /// A tensor of the given values, which are not copied. They are wiped with the last clone.
-    pub fn new<T: Element>(shape: &[usize], values: Vec<T>) -> Result<Self, InputError> {
-        struct Owner<T: Pod>(Wiped<T>);
-        impl<T: Pod> AsRef<[u8]> for Owner<T> {
-            fn as_ref(&self) -> &[u8] {
-                bytemuck::cast_slice(&self.0)
-            }
-        }
-        Self::from_bytes(T::DTYPE, shape, Bytes::from_owner(Owner(values.into())))
-    }
-
-    /// Bytes for [`from_bytes`](Self::from_bytes) that are wiped once no tensor uses them.
-    pub fn private(bytes: Vec<u8>) -> Bytes {
-        Bytes::from_owner(Wiped::from(bytes))
-    }
-
-    /// A tensor of little-endian values in C order. Any bool but zero is true.
-    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: impl Into<Bytes>) -> Result<Self, InputError> {
-        let mut bytes = bytes.into();
-        if shape.iter().try_fold(dtype.size(), |size, &axis| size.checked_mul(axis)) != Some(bytes.len()) {
-            return Err(InputError::TensorSize { dtype, shape: shape.into(), bytes: bytes.len() });
-        }
-        if dtype == DType::Bool && bytes.iter().fold(0, |all, byte| all | byte) > 1 {
-            bytes = Self::private(bytes.iter().map(|&byte| u8::from(byte != 0)).collect());
-        }
-        Ok(Self { dtype, shape: shape.into(), bytes })
-    }
-
-    /// The type of the values.
-    pub fn dtype(&self) -> DType {
-        self.dtype
-    }
-
-    /// The length of each axis; empty for a scalar.
-    pub fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    /// The number of values.
-    pub fn len(&self) -> usize {
-        self.bytes.len() / self.dtype.size()
-    }
-
-    /// Whether an axis has length zero.
-    pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
-    }
-
-    /// The values, little-endian and in C order.
-    pub fn bytes(&self) -> &Bytes {
-        &self.bytes
-    }
-
-    /// Tells tensors with different bytes apart, at the speed of memory. It is no cryptographic hash.
-    pub(crate) fn checksum(&self) -> u128 {
-        XxHash3_128::oneshot(&self.bytes)
-    }
-
-    /// The bytes from value `start` on.
-    pub(crate) fn bytes_from(&self, start: usize) -> &[u8] {
-        &self.bytes[start * self.dtype.size()..]
-    }
-
-    /// The values, if they are of type `T`.
-    pub fn to_vec<T: Element>(&self) -> Option<Vec<T>> {
-        (self.dtype == T::DTYPE).then(|| bytemuck::pod_collect_to_vec(&self.bytes))
-    }
-
-    /// Converts `out.len()` values from index `start` on, whatever the dtype.
-    pub fn read_floats(&self, start: usize, out: &mut [f64]) {
-        self.dtype.read_floats(self.bytes_from(start), out);
-    }
-
-    /// All values, whatever the dtype.
-    pub fn to_floats(&self) -> Vec<f64> {
-        let mut values = vec![0.0; self.len()];
-        self.read_floats(0, &mut values);
-        values
-    }
-
-    /// A tensor of the given values, rounded to `dtype`; `None` if they do not fit it or the shape.
-    pub fn from_floats(dtype: DType, shape: &[usize], values: &[f64]) -> Option<Self> {
-        let mut bytes = vec![0; values.len() * dtype.size()];
-        dtype.write_floats(values, &mut bytes).ok()?;
-        Self::from_bytes(dtype, shape, Self::private(bytes)).ok()
-    }
-}
-
-impl<T: Element> From<Vec<T>> for Tensor {
-    fn from(values: Vec<T>) -> Self {
-        Self::new(&[values.len()], values).expect("a vector has its own length")
-    }
-}
-
-/// Leaves the values out, since they are private.
-impl std::fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}{:?}", self.dtype, self.shape)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use strum::VariantArray;
 
     use super::*;
+    use crate::Tensor;
 
     fn rounded(dtype: DType, value: f64) -> Option<f64> {
         Tensor::from_floats(dtype, &[], &[value]).map(|tensor| tensor.to_floats()[0])
@@ -457,15 +345,8 @@ mod tests {
             for value in
                 [0, 1, 0x7fff, 0x8000, 0x8001, 0xffff].map(|lower| f32::from_bits(upper << 16 | lower))
             {
-                assert_eq!(upper_half(value), bf16::from_f32(value).to_bits());
+                assert_eq!(to_bfloat16(value), bf16::from_f32(value).to_bits());
             }
         }
-    }
-
-    #[test]
-    fn the_shape_must_match_the_bytes() {
-        assert!(Tensor::new(&[2, 2], vec![0f32; 3]).is_err());
-        assert!(Tensor::new(&[usize::MAX, 2], vec![0f32; 0]).is_err());
-        assert_eq!(Tensor::new(&[], vec![5i64]).unwrap().to_vec(), Some(vec![5i64]));
     }
 }

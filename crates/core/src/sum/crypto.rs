@@ -1,4 +1,5 @@
-//! Every key, commitment, MAC and signature of the sum. Each takes its own label and the session.
+//! The sum's key derivations, commitments, MACs and signatures. Each has a label of its own and depends on
+//! the job's digest, so none is valid in another role or another aggregation.
 
 use hushsum_math::Wiped;
 use hushsum_math::mask::Mask;
@@ -6,30 +7,29 @@ use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
 use super::Job;
-use super::message::Members;
 use super::shamir::Share;
 use crate::Identity;
-use crate::crypto::{Digest, ExchangeKey, ExchangePublic, Secret, Signature, TAG, hash};
+use crate::crypto::{Digest, ExchangeKey, ExchangePublic, Secret, Signature, TAG};
 
-/// A client's two public keys, in the order of [`Purpose`].
-pub(super) type Keys = [[u8; 32]; 2];
+/// A client's two public keys, in the order of [`KeyKind`].
+pub(super) type PublicKeys = [[u8; 32]; 2];
 
 /// A commitment or a MAC.
 pub(super) type Tag = [u8; 16];
 
-/// A share of both seeds, in the order of [`Seed`], encrypted.
+/// A share of both seeds, in the order of [`SeedKind`], encrypted.
 pub(super) type Sealed = [u8; 2 * size_of::<Share>() + TAG];
 
-/// What a key agreement is for.
+/// A client's two X25519 keys: one gives its pair masks, and the other its channels to its neighbours.
 #[derive(Clone, Copy, Serialize)]
-pub(super) enum Purpose {
+pub(super) enum KeyKind {
     Mask,
     Channel,
 }
 
-/// The two seeds that a client shares. The server may learn one of them, never both.
+/// The two seeds that a client shares. The server may learn only one, since both together unmask the update.
 #[derive(Clone, Copy, Serialize)]
-pub(super) enum Seed {
+pub(super) enum SeedKind {
     SelfMask,
     MaskKey,
 }
@@ -37,18 +37,14 @@ pub(super) enum Seed {
 /// A public statement that an identity signs.
 #[derive(Clone, Copy, Serialize)]
 pub(super) enum Statement<'a> {
-    Keys(&'a Keys),
-    /// The [`digest`] of the sharers and of the survivors.
+    Keys(&'a PublicKeys),
+    /// The digests of the list of sharers and of the list of survivors.
     Lists(&'a [Digest; 2]),
-    /// The [`digest`] of the survivors, and that of the result's values.
+    /// The digests of the list of survivors and of the result's values.
     Result {
         survivors: &'a Digest,
         value: &'a Digest,
     },
-}
-
-pub(super) fn digest(list: &Members) -> Digest {
-    hash("sum list", list)
 }
 
 fn tag(secret: Secret) -> Tag {
@@ -72,21 +68,21 @@ impl Job {
         Mask { stream: seed.derive("sum self mask", &(self.digest, owner)).keystream(), subtract }
     }
 
-    /// The secret of two clients. It takes both positions and all their keys: otherwise a colluder
-    /// could copy an honest client's key, and make two of a third client's masks cancel.
+    /// The shared secret of two clients. It depends on both their numbers and all their keys: otherwise a
+    /// colluder could copy an honest client's key, and make two of a third client's masks cancel.
     pub(super) fn agree(
         &self,
-        purpose: Purpose,
+        purpose: KeyKind,
         key: &ExchangeKey,
-        own: (usize, &Keys),
-        other: (usize, &Keys),
+        own: (usize, &PublicKeys),
+        other: (usize, &PublicKeys),
     ) -> Option<Secret> {
         let context = (self.digest, purpose, own.min(other), own.max(other));
         key.agree(&ExchangePublic(other.1[purpose as usize]), "sum pair", &context)
     }
 
     /// Commits to the share that `holder` has, or to the seed itself if that is the owner.
-    pub(super) fn commit(&self, owner: usize, holder: usize, seed: Seed, share: &Share) -> Tag {
+    pub(super) fn commit(&self, owner: usize, holder: usize, seed: SeedKind, share: &Share) -> Tag {
         tag(share.derive("sum commitment", &(self.digest, owner, holder, seed)))
     }
 }
@@ -96,12 +92,12 @@ pub(super) fn pair_mask(secret: &Secret, own: usize, other: usize) -> Mask {
     Mask { stream: secret.keystream(), subtract: own > other }
 }
 
-/// What two neighbours tell each other through the server. A route is `[sender, receiver]`, and each
-/// key that is derived here protects one message.
+/// Encrypts and authenticates what two neighbours send each other through the server. A route is
+/// `[sender, receiver]`. Each derived key protects one message, so a fixed nonce is safe.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Channel(pub Secret);
+pub(super) struct PairChannel(pub Secret);
 
-impl Channel {
+impl PairChannel {
     pub fn seal(&self, route: [usize; 2], shares: &[Share; 2]) -> Sealed {
         let mut message = Vec::with_capacity(size_of::<Sealed>());
         message.extend(bytemuck::bytes_of(shares));
@@ -137,14 +133,14 @@ mod tests {
         let [own, copied] = [&victim, &honest].map(|key| [key.public().0; 2]);
         // Client 1 subtracts its mask with 0, and adds that with 2, who announced the keys of 0.
         let [below, above] =
-            [0, 2].map(|at| job.agree(Purpose::Mask, &victim, (1, &own), (at, &copied)).unwrap());
+            [0, 2].map(|at| job.agree(KeyKind::Mask, &victim, (1, &own), (at, &copied)).unwrap());
         assert_ne!(below.expose(), above.expose());
     }
 
     #[test]
     fn a_message_cannot_be_reflected_to_its_sender() {
         let mut rng = Rng::insecure_from_seed(2);
-        let channel = Channel(rng.secret());
+        let channel = PairChannel(rng.secret());
         let sealed = channel.seal([0, 1], &[Share::random(&mut rng); 2]);
         assert!(channel.open([0, 1], &sealed).is_some() && channel.open([1, 0], &sealed).is_none());
         assert!(!channel.verify([1, 0], &[0; 32], &channel.mac([0, 1], &[0; 32])));

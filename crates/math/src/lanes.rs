@@ -1,5 +1,5 @@
-//! Sixteen field elements at a time. The width is the same on every instruction set, so all of them
-//! compute the very same thing.
+//! Field arithmetic on sixteen SIMD lanes. The width is the same on every instruction set, so all of them
+//! compute the same bytes.
 
 use std::ops::{Add, Sub};
 
