@@ -1,4 +1,4 @@
-//! Small files: read within a limit, and created whole, once, for good.
+//! Small files: reading one within a size limit, and creating one atomically, durably and without overwriting.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Write};
@@ -27,7 +27,7 @@ pub enum Readers {
     Anyone,
 }
 
-/// Gives `contents` a name that nothing has yet, once they are on the disk.
+/// Writes a temporary file, and renames it once it is on the disk, unless the name is taken.
 pub fn create(path: &Path, contents: &[u8], readers: Readers) -> Result<(), FileFault> {
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]

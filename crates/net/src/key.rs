@@ -48,7 +48,7 @@ impl Key {
         load().map_err(|fault: FileFault| fault.at(path))
     }
 
-    /// No parser library sees the file, since their errors quote it.
+    /// It is parsed by hand, since a library's error might quote the secret.
     fn parse(text: &str) -> Result<Self, FileFault> {
         let line = text
             .trim_start_matches('\u{feff}')
@@ -66,7 +66,7 @@ impl Key {
     pub fn save(&self, path: &Path) -> Result<(), Error> {
         let mut text = Zeroizing::new(String::with_capacity(512));
         *text += "# A secret key of hushsum. It never leaves this site. Its public key is\n# ";
-        text.extend([&spell(&self.public()), "\n", SECRET, "1:"]);
+        text.extend([&format_public(&self.public()), "\n", SECRET, "1:"]);
         text.extend([&Zeroizing::new(base16ct::lower::encode_string(self.secret.expose())), "\n"]);
         disk::create(path, text.as_bytes(), Readers::Owner).map_err(|fault| fault.at(path))
     }
@@ -87,8 +87,8 @@ impl Key {
     }
 }
 
-/// A public key, as federation files spell it.
-pub fn spell(key: &PublicKey) -> String {
+/// A public key, as federation files write it.
+pub fn format_public(key: &PublicKey) -> String {
     format!("{PUBLIC}{}", base16ct::lower::encode_string(&key.0))
 }
 

@@ -1,4 +1,4 @@
-//! The ledger on disk: one empty file for each thing that a key has done.
+//! The ledger on disk, which keeps a key from using an id or an update twice: one empty file for each use.
 //!
 //! Creating a file that must not exist yet is atomic, so processes need no lock, and a crash leaves
 //! nothing half written. Names are keyed hashes, which tell nothing to whoever lacks the key.
@@ -49,7 +49,7 @@ impl FileLedger {
     /// The ledger of a key that need not come from a file. The caller makes sure that the folder lasts.
     pub fn within(folder: &Path, key: &Key) -> Result<Self, Error> {
         let root = root(folder, key);
-        let entries = prepare(&root).map_err(|fault| fault.at(&root))?;
+        let entries = create_folders(&root).map_err(|fault| fault.at(&root))?;
         Ok(Self { entries, secret: key.secret().derive("ledger", &()).into(), allow_repeat: false })
     }
 
@@ -104,7 +104,7 @@ fn root(folder: &Path, key: &Key) -> PathBuf {
 
 /// Creates the folders, and returns that of the entries. A ledger that another release has written to
 /// is refused, since its entries would be overlooked.
-fn prepare(root: &Path) -> Result<PathBuf, FileFault> {
+fn create_folders(root: &Path) -> Result<PathBuf, FileFault> {
     let entries = root.join(format!("{VERSION}1"));
     if !entries.is_dir() {
         let mut builder = fs::DirBuilder::new();
@@ -122,9 +122,10 @@ fn prepare(root: &Path) -> Result<PathBuf, FileFault> {
     Ok(entries)
 }
 
+/// The file that records one use.
 struct Entry {
     path: PathBuf,
-    /// What it means if the entry exists.
+    /// The error to give if the entry exists already, or `None` if a repeat is allowed.
     refusal: Option<LedgerError>,
 }
 

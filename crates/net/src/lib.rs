@@ -20,17 +20,20 @@
 
 mod disk;
 mod driver;
-mod ending;
 mod error;
+mod finish;
 mod ledger;
 mod link;
-mod lobby;
+mod message;
 mod metrics;
 mod mounts;
 mod party;
+mod rendezvous;
 mod report;
 mod server;
+mod spool;
 mod terms;
+mod transport;
 
 // Public only with the feature `internals`, and free to change in any release.
 #[cfg(feature = "internals")]
@@ -48,14 +51,14 @@ pub use error::{Error, Failure, FileFault};
 pub use federation::{Aggregation, Draft, Federation, FederationError, Fingerprint, Section, Shape, Site};
 pub use key::Key;
 pub use ledger::FileLedger;
-#[cfg(feature = "harness")]
-#[doc(hidden)]
-pub use link::harness;
 pub use mounts::Transience;
 pub use party::{Contribution, Party};
 pub use report::{Difference, LeftOut, Outcome, Reason, Report, Transferred};
 pub use server::{Gathered, Request, Served, Server};
+#[cfg(feature = "harness")]
+#[doc(hidden)]
+pub use transport::harness;
 
-/// Hears how far an aggregation has come, from 0 to 1, and interrupts it by returning false. It is called
+/// Is told how far an aggregation has come, from 0 to 1, and interrupts it by returning false. It is called
 /// on the caller's thread, between the steps of the protocol and at least ten times a second while waiting.
 pub type Watch<'a> = &'a mut dyn FnMut(f64) -> bool;

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use hushsum::{Identity, InputError, Machine, Plan, Protocol, Rng, Session, Site, Update, committee, sum};
 
 use crate::driver::Driver;
-use crate::ending::{self, Turnout};
+use crate::finish::{self, Participants};
 use crate::ledger::Deferred;
-use crate::link::{Attendance, Limits, Network, Role};
+use crate::link::{Limits, Role};
 use crate::terms::Terms;
-use crate::{Aggregation, Error, Federation, FileLedger, Key, Outcome, Reason, Shape, Watch, lobby};
+use crate::transport::{Links, Network};
+use crate::{Aggregation, Error, Federation, FileLedger, Key, Outcome, Reason, Shape, Watch, rendezvous};
 
 /// What a party brings to one aggregation.
 #[derive(Clone)]
@@ -83,12 +84,12 @@ impl Party {
 
     /// The federation.
     pub fn federation(&self) -> &Federation {
-        &self.network.board.federation
+        self.network.federation()
     }
 
     /// This member's number.
     pub fn number(&self) -> usize {
-        self.network.board.me
+        self.network.me()
     }
 
     /// Takes part in one aggregation, and waits for its result.
@@ -144,17 +145,17 @@ impl Party {
             committee: None,
             peers: &[job.server()],
         };
-        let (attendance, hushsum::Outcome { value, excluded, rounds, .. }) =
+        let (links, hushsum::Outcome { value, excluded, rounds, .. }) =
             entry.run(&self.network, party, watch)?;
         let value = value.expect("the job delivers its result");
 
-        // The signatures say who is missing. The server's farewell only adds why.
-        attendance.leave(true, session.timeouts.round, &[], &mut || watch(1.0));
-        let known = ending::missing(&attendance);
+        // The signatures say who is missing. The server's goodbye only adds why.
+        links.leave(true, session.timeouts.round, &[], &mut || watch(1.0));
+        let known = finish::missing(&links);
         let missing =
-            excluded.into_iter().map(|party| ending::explain(&known, party, Reason::Absent)).collect();
-        let turnout = Turnout::without(missing, plan.parties(), rounds);
-        Ok(Outcome { value, report: ending::report(&attendance, session, Plan::Sum(plan.clone()), turnout) })
+            excluded.into_iter().map(|party| finish::explain(&known, party, Reason::Absent)).collect();
+        let participants = Participants::without(missing, plan.parties(), rounds);
+        Ok(Outcome { value, report: finish::report(&links, session, Plan::Sum(plan.clone()), participants) })
     }
 
     fn committees(
@@ -176,30 +177,31 @@ impl Party {
             committee: is_direct.then_some((fellows, plan.tree().tolerated)),
             peers: &Vec::from_iter(peers),
         };
-        let (attendance, hushsum::Outcome { value, counted, mut excluded, rounds, .. }) =
+        let (links, hushsum::Outcome { value, counted, mut excluded, rounds, .. }) =
             entry.run(&self.network, party, watch)?;
         let value = value.expect("the job delivers its result");
 
         // Leaving makes every peer leave, and makes a relay say what it knows.
-        let mut known = ending::missing(&attendance);
-        attendance.leave(!excluded.contains(&me), session.timeouts.round, &excluded, &mut || watch(1.0));
+        let mut known = finish::missing(&links);
+        links.leave(!excluded.contains(&me), session.timeouts.round, &excluded, &mut || watch(1.0));
         if !is_direct {
-            known = ending::missing(&attendance);
+            known = finish::missing(&links);
         }
         excluded.sort_unstable();
-        let missing = excluded.into_iter().map(|party| ending::explain(&known, party, Reason::Excluded));
-        let mut turnout = Turnout { counted, ..Turnout::without(missing.collect(), plan.parties(), rounds) };
-        if turnout.included.len() != counted {
-            turnout.included.retain(|party| fellows.contains(party));
+        let missing = excluded.into_iter().map(|party| finish::explain(&known, party, Reason::Excluded));
+        let mut participants =
+            Participants { counted, ..Participants::without(missing.collect(), plan.parties(), rounds) };
+        if participants.included.len() != counted {
+            participants.included.retain(|party| fellows.contains(party));
         }
         Ok(Outcome {
             value,
-            report: ending::report(&attendance, session, Plan::Committee(plan.clone()), turnout),
+            report: finish::report(&links, session, Plan::Committee(plan.clone()), participants),
         })
     }
 }
 
-/// What a member needs to get from the lobby to the end of its machine.
+/// What a member needs to get from the rendezvous to the end of its machine.
 struct Entry<'a> {
     session: &'a Session,
     ledger: &'a Deferred,
@@ -217,31 +219,31 @@ impl Entry<'_> {
         network: &'n Network,
         machine: M,
         watch: Watch,
-    ) -> Result<(Attendance<'n>, M::Output), Error> {
+    ) -> Result<(Links<'n>, M::Output), Error> {
         let (terms, wanted) = (Terms::of(self.session)?, |peer| self.peers.contains(&peer));
-        let attendance = Attendance::new(network, &self.session.id, Some(terms.clone()), wanted, None);
-        match self.attend(&attendance, &terms, machine, watch) {
-            Ok(output) => Ok((attendance, output)),
-            Err(error) => Err(ending::fail(&attendance, error, self.session.timeouts.round, watch)),
+        let links = Links::join(network, &self.session.id, Some(terms.clone()), wanted, None);
+        match self.attend(&links, &terms, machine, watch) {
+            Ok(output) => Ok((links, output)),
+            Err(error) => Err(finish::fail(&links, error, self.session.timeouts.round, watch)),
         }
     }
 
     fn attend<M: Machine>(
         &self,
-        attendance: &Attendance,
+        links: &Links,
         terms: &Terms,
         mut machine: M,
         watch: Watch,
     ) -> Result<M::Output, Error> {
         tracing::info!(values = self.session.layout.values(), "waiting for the others");
         match self.committee {
-            Some(committee) => lobby::among_peers(attendance, terms, committee, watch),
-            None => lobby::before_server(attendance, terms, watch),
+            Some(committee) => rendezvous::wait_for_peers(links, terms, committee, watch),
+            None => rendezvous::wait_for_server(links, terms, watch),
         }?;
         self.ledger.commit().map_err(InputError::from)?;
         let round = self.session.timeouts.round;
         tracing::info!(round_timeout_s = round.as_secs_f64(), "started");
-        attendance.start(self.limits);
-        Driver::new(attendance, &mut machine, round, watch).run()
+        links.start(self.limits);
+        Driver::new(links, &mut machine, round, watch).run()
     }
 }

@@ -1,4 +1,4 @@
-//! What an aggregation ends with.
+//! The report of an aggregation, and the reasons why a site can be missing from one.
 
 use std::fmt::{self, Write};
 
@@ -81,7 +81,7 @@ pub struct LeftOut {
     pub party: usize,
     /// Its name in the federation file.
     pub name: String,
-    /// The cause, as far as this site can tell. What a server tells is no proof.
+    /// The cause, as far as this site can tell. Where it comes from a server, it is only that server's claim.
     pub reason: Reason,
 }
 
@@ -95,15 +95,14 @@ impl LeftOut {
 impl Serialize for LeftOut {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
-        struct Spelled<'a> {
+        struct Json<'a> {
             party: usize,
             name: &'a str,
             reason: &'static str,
             detail: String,
         }
         let Self { party, name, reason } = self;
-        Spelled { party: *party, name, reason: reason.code(), detail: reason.to_string() }
-            .serialize(serializer)
+        Json { party: *party, name, reason: reason.code(), detail: reason.to_string() }.serialize(serializer)
     }
 }
 
@@ -118,7 +117,7 @@ pub(crate) fn label(party: usize, name: &str) -> String {
     format!("party {party} ({name})")
 }
 
-/// The end of a sentence about a failure.
+/// The first few members that were left out, as the end of an error message.
 pub(crate) fn list(left_out: &[LeftOut]) -> String {
     const SHOWN: usize = 8;
     let mut text = String::new();

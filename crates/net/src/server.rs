@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use hushsum::{AggregationError, Layout, Plan, Session, Update, committee, sum};
 
-use crate::driver::{Driver, longest_silence, proceed};
-use crate::ending::{self, Turnout};
+use crate::driver::{Driver, report_progress, silence_timeout};
 use crate::federation::{FederationError, check_id};
-use crate::link::{Attendance, Limits, Message, Network, Peer, Role, Spool};
+use crate::finish::{self, Participants};
+use crate::link::{Limits, Peer, Role};
+use crate::message::Message;
 use crate::report::Missing;
-use crate::terms::{background, compare_backgrounds};
-use crate::{Error, Failure, Federation, Key, Reason, Report, Shape, Watch, key, lobby};
+use crate::spool::Spool;
+use crate::terms::PublicInputs;
+use crate::transport::{Links, Network};
+use crate::{Error, Failure, Federation, Key, Reason, Report, Shape, Watch, key, rendezvous};
 
 /// What the server knows of an aggregation in advance.
 #[derive(Debug, Clone)]
@@ -61,7 +64,7 @@ impl Server {
             (Shape::Server, None) => Err(FederationError::NeedsServer(federation.rule())),
             (_, None) => Err(FederationError::NoServer),
             (_, Some(site)) if site.key != key.public() => {
-                Err(FederationError::NotTheServer(key::spell(&key.public())))
+                Err(FederationError::NotTheServer(key::format_public(&key.public())))
             }
             (Shape::Server, _) => Ok(Role::Collector),
             _ => Ok(Role::Relay),
@@ -78,7 +81,7 @@ impl Server {
 
     /// The federation.
     pub fn federation(&self) -> &Federation {
-        &self.network.board.federation
+        self.network.federation()
     }
 
     /// Serves one aggregation.
@@ -93,31 +96,29 @@ impl Server {
         check_id(&request.id)?;
         let spool = Spool::new(self.spool.clone());
         spool.check_room(0, 0)?;
-        let attendance = Attendance::new(&self.network, &request.id, None, |_| true, Some(spool.clone()));
+        let links = Links::join(&self.network, &request.id, None, |_| true, Some(spool.clone()));
         tracing::info!("waiting for the parties");
-        match agree(&attendance, request, watch).and_then(|(session, plan)| Task::new(session, plan, &spool))
-        {
-            Ok(task) => Ok(Gathered { attendance, task, span: span.exit() }),
-            Err(error) => {
-                Err(ending::fail(&attendance, error, self.federation().least_timeouts().round, watch))
-            }
+        match negotiate(&links, request, watch).and_then(|(session, plan)| Task::new(session, plan, &spool)) {
+            Ok(task) => Ok(Gathered { links, task, span: span.exit() }),
+            Err(error) => Err(finish::fail(&links, error, self.federation().least_timeouts().round, watch)),
         }
     }
 }
 
-fn agree(attendance: &Attendance, request: Request, watch: Watch) -> Result<(Session, Plan), Error> {
+/// Waits for the clients, and checks their terms against the request.
+fn negotiate(links: &Links, request: Request, watch: Watch) -> Result<(Session, Plan), Error> {
     let Request { id, mut base, context } = request;
-    let (layout, theirs) = lobby::for_clients(attendance, watch)?.decode().ok_or(Failure::BadTerms)?;
-    if attendance.role() == Role::Relay {
+    let (layout, theirs) = rendezvous::wait_for_clients(links, watch)?.decode().ok_or(Failure::BadTerms)?;
+    if links.config.role == Role::Relay {
         base = None;
-    } else if let Some(difference) = compare_backgrounds(&theirs, &background(base.as_ref(), &context)) {
+    } else if let Some(difference) = theirs.difference(&PublicInputs::new(base.as_ref(), &context)) {
         return Err(Error::Differs { party: "the server".into(), others: "the parties".into(), difference });
     }
-    let (session, plan) = attendance.federation().session(&id, layout, base)?;
+    let (session, plan) = links.federation().session(&id, layout, base)?;
     Ok((Session { context, ..session }, plan))
 }
 
-/// What the server has to do.
+/// What the server has to do. A relay builds no job, so it needs neither the tree nor a beacon's seed.
 enum Task {
     Sum(Arc<sum::Job>),
     Relay(Box<(Session, committee::Plan)>),
@@ -126,14 +127,10 @@ enum Task {
 impl Task {
     /// All uploads of a sum may wait at once, and so may all messages of one step of a search.
     fn new(session: Session, plan: Plan, spool: &Spool) -> Result<Self, Error> {
-        let (traffic, steps, task) = match plan {
-            Plan::Sum(plan) => {
-                let job = sum::Job::new(plan, session)?;
-                (job.plan().cost().bytes, 1, Self::Sum(job))
-            }
-            Plan::Committee(plan) => {
-                (plan.cost().bytes, plan.full_passes() as u128, Self::Relay((session, plan).into()))
-            }
+        let (traffic, steps) = (plan.cost().bytes, plan.steps() as u128);
+        let task = match plan {
+            Plan::Sum(plan) => Self::Sum(sum::Job::new(plan, session)?),
+            Plan::Committee(plan) => Self::Relay((session, plan).into()),
         };
         spool.check_room(traffic.total / steps, traffic.party_max / steps).map(|()| task)
     }
@@ -141,7 +138,7 @@ impl Task {
 
 /// An aggregation for which enough parties have come.
 pub struct Gathered<'a> {
-    attendance: Attendance<'a>,
+    links: Links<'a>,
     task: Task,
     span: tracing::Span,
 }
@@ -165,8 +162,8 @@ impl Gathered<'_> {
 
     /// Tells the parties that the aggregation is off, and why.
     pub fn decline(self, why: impl ToString) {
-        self.attendance.complain(why.to_string());
-        self.attendance.leave(false, self.round(), &[], &mut || true);
+        self.links.set_error(why.to_string());
+        self.links.leave(false, self.round(), &[], &mut || true);
     }
 
     /// Runs it.
@@ -181,105 +178,106 @@ impl Gathered<'_> {
         tracing::info!(values = self.layout().values(), round_timeout_s = round.as_secs_f64(), "started");
         let served = match &self.task {
             Task::Sum(job) => self.sum(job, save, watch),
-            Task::Relay(relayed) => self.relay(&relayed.1, watch).map(|turnout| Served {
+            Task::Relay(relayed) => self.relay(&relayed.1, watch).map(|participants| Served {
                 value: None,
-                report: self.finish(Plan::Committee(relayed.1.clone()), turnout, watch),
+                report: self.leave(Plan::Committee(relayed.1.clone()), participants, watch),
             }),
         };
-        served.map_err(|error| ending::fail(&self.attendance, error, round, watch))
+        served.map_err(|error| finish::fail(&self.links, error, round, watch))
     }
 
-    fn finish(&self, plan: Plan, turnout: Turnout, watch: Watch) -> Report {
-        let late: Vec<usize> = turnout.missing.iter().map(|&(party, _)| party).collect();
-        self.attendance.leave(true, self.round(), &late, &mut || watch(1.0));
-        ending::report(&self.attendance, self.session(), plan, turnout)
+    fn leave(&self, plan: Plan, participants: Participants, watch: Watch) -> Report {
+        let late: Vec<usize> = participants.missing.iter().map(|&(party, _)| party).collect();
+        self.links.leave(true, self.round(), &late, &mut || watch(1.0));
+        finish::report(&self.links, self.session(), plan, participants)
     }
 
     fn sum(&self, job: &Arc<sum::Job>, save: impl FnOnce(&Update), watch: Watch) -> Result<Served, Error> {
-        let (attendance, plan) = (&self.attendance, job.plan());
+        let (links, plan) = (&self.links, job.plan());
         let aggregate = self.collect(job, watch)?;
 
-        let mut known = ending::missing(attendance);
+        let mut known = finish::missing(links);
         // A client that the server dismisses leaves too, which says nothing new.
         known.retain(|(_, reason)| *reason != Reason::Left);
         let missing =
             aggregate.absent.iter().filter(|(party, _)| aggregate.included.binary_search(party).is_err());
         let missing: Missing =
-            missing.map(|&(party, why)| ending::explain(&known, party, Reason::Dropped(why))).collect();
-        attendance.explain(&missing);
+            missing.map(|&(party, why)| finish::explain(&known, party, Reason::Dropped(why))).collect();
+        links.set_missing(&missing);
 
         // Members wait only so long for the result, so a slow disk must not come first.
-        let handed_out = self.hand_out(job, &aggregate, watch);
-        if let Err(error) = &handed_out {
+        let distributed = self.distribute(job, &aggregate, watch);
+        if let Err(error) = &distributed {
             tracing::warn!(%error, "the members get no result");
-            attendance.complain(ending::for_members(error));
+            links.set_error(finish::for_members(error));
         }
         save(&aggregate.value);
-        let turnout = Turnout::without(missing, plan.parties(), plan.cost().rounds);
-        let report = self.finish(Plan::Sum(plan.clone()), turnout, watch);
-        let report = Report { weight: Some(aggregate.weight), signed: Some(handed_out.is_ok()), ..report };
+        let participants = Participants::without(missing, plan.parties(), plan.cost().rounds);
+        let report = self.leave(Plan::Sum(plan.clone()), participants, watch);
+        let report = Report { weight: Some(aggregate.weight), signed: Some(distributed.is_ok()), ..report };
         Ok(Served { value: Some(aggregate.value), report })
     }
 
     /// Runs the sum itself. A failure names the clients that the server had to go on without.
     fn collect(&self, job: &Arc<sum::Job>, watch: Watch) -> Result<sum::Aggregate, Error> {
-        let (attendance, most) = (&self.attendance, job.plan().cost().bytes.party_max);
+        let (links, most) = (&self.links, job.plan().cost().bytes.party_max);
         let turn = usize::try_from(most + most / 8 + (1 << 20)).unwrap_or(usize::MAX);
-        attendance.start(Limits { message: job.plan().max_message_len(), unread: turn, backlog: usize::MAX });
+        links.start(Limits { message: job.plan().max_message_len(), unread: turn, backlog: usize::MAX });
         let mut server = sum::Server::new(job.clone());
         let mut summed =
-            Driver::new(attendance, &mut server, self.round(), watch).in_turns(sum::Server::end_turn).run();
+            Driver::new(links, &mut server, self.round(), watch).in_turns(sum::Server::end_turn).run();
         if let Err(Error::Failed { failure: Failure::Protocol(AggregationError::Sum(_)), left_out }) =
             &mut summed
         {
             let absent = server.absent().into_iter().map(|(party, why)| (party, Reason::Dropped(why)));
-            *left_out = ending::named(attendance, absent.collect());
+            *left_out = finish::with_names(links, absent.collect());
         }
         summed
     }
 
-    /// Has the result signed, and queues it. All clients' queues share one copy.
-    fn hand_out(&self, job: &Arc<sum::Job>, aggregate: &sum::Aggregate, watch: Watch) -> Result<(), Error> {
+    /// Has the result signed, and queues it. All clients' queues share one copy, where
+    /// [`hushsum::Server`] would make one for each.
+    fn distribute(&self, job: &Arc<sum::Job>, aggregate: &sum::Aggregate, watch: Watch) -> Result<(), Error> {
         let mut certifier = sum::Certifier::new(job.clone(), aggregate);
-        let certificate = Driver::new(&self.attendance, &mut certifier, self.round(), watch).run()?;
+        let certificate = Driver::new(&self.links, &mut certifier, self.round(), watch).run()?;
         for bytes in certificate.messages(job, &aggregate.value) {
             let message = Message::new(job.server(), bytes);
-            self.attendance.send(aggregate.included.iter().map(|&party| (party, message.clone())));
+            self.links.send(aggregate.included.iter().map(|&party| (party, message.clone())));
         }
         Ok(())
     }
 
-    /// The network's threads forward the messages, so this only waits until the parties are gone. The
-    /// last few might be faulty ones that never go.
-    fn relay(&self, plan: &committee::Plan, watch: Watch) -> Result<Turnout, Error> {
-        let (attendance, cost) = (&self.attendance, plan.cost());
-        attendance.start(Limits::lockstep(plan.max_message_len()));
-        let silence = longest_silence(self.round());
-        let mut crowded = attendance.time();
+    /// The network's threads forward the messages, so this only waits until the parties have left. The
+    /// last few might be faulty ones that never leave, so they get a limited time.
+    fn relay(&self, plan: &committee::Plan, watch: Watch) -> Result<Participants, Error> {
+        let (links, cost) = (&self.links, plan.cost());
+        links.start(Limits::lockstep(plan.max_message_len()));
+        let silence = silence_timeout(self.round());
+        let mut last_quorum = links.time();
         loop {
             let alive = |peers: &[Peer]| peers.iter().filter(|peer| peer.is_alive(silence)).count();
-            attendance.watch(|peers| (alive(peers) == 0).then_some(()));
-            attendance.receive(Duration::ZERO)?;
-            match attendance.look(alive) {
+            links.wait_for(|peers| (alive(peers) == 0).then_some(()));
+            links.receive(Duration::ZERO)?;
+            match links.peers(alive) {
                 0 => break,
-                few if few <= plan.faulty() && attendance.time() - crowded > silence => break,
+                few if few <= plan.faulty() && links.time() - last_quorum > silence => break,
                 few if few <= plan.faulty() => {}
-                _ => crowded = attendance.time(),
+                _ => last_quorum = links.time(),
             }
-            proceed(
-                attendance,
+            report_progress(
+                links,
                 watch,
-                (attendance.bytes().received as f64 / cost.bytes.total as f64).min(1.0),
+                (links.bytes().received as f64 / cost.bytes.total as f64).min(1.0),
             )?;
         }
-        let missing: Missing = attendance.look(|peers| {
+        let missing: Missing = links.peers(|peers| {
             let unfinished =
-                peers.iter().filter(|peer| !peer.farewell().is_some_and(|farewell| farewell.finished));
+                peers.iter().filter(|peer| !peer.goodbye.as_ref().is_some_and(|goodbye| goodbye.finished));
             unfinished.map(|peer| (peer.number, peer.reason().unwrap_or(Reason::Excluded))).collect()
         });
         if missing.len() == plan.parties() {
             return Err(Failure::NobodyFinished.into());
         }
-        Ok(Turnout::without(missing, plan.parties(), cost.rounds))
+        Ok(Participants::without(missing, plan.parties(), cost.rounds))
     }
 }

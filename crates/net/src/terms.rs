@@ -1,78 +1,110 @@
-//! The facts of an aggregation that the federation file does not fix.
+//! The terms of an aggregation: what the federation file does not fix, namely the layout, base model and context.
 //!
 //! Sites compare them before they start, so that a mistake gets a clear error and uses up nothing.
 //! Security does not rest on this: the session's digest binds the same facts into every key.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 
+use bytes::Bytes;
 use hushsum::crypto::{Digest, hash};
 use hushsum::{InputError, Layout, Session, Setting, TensorSpec, Update, wire};
+use serde::{Deserialize, Serialize};
 
 use crate::Difference;
-use crate::link::MAX_FRAME;
+
+/// The longest terms, just under 16 MiB. The names and shapes of 100,000 tensors fit.
+pub const MAX_TERMS: usize = (1 << 24) - (1 << 10);
 
 /// Terms are compared tensor by tensor unless the longer exceed twice the shorter by more than this. A prefix on
 /// every name stays within that.
-const DESCRIBED: usize = 1 << 18;
+const SLACK: usize = 1 << 18;
 
-/// A layout, and the hashes of the base model and the context. They stay encoded until they are needed.
-#[derive(Debug)]
+/// A layout and the [`PublicInputs`]. They stay encoded until they are needed, and clones share their bytes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(from = "Bytes", into = "Bytes")]
 pub struct Terms {
-    pub bytes: Vec<u8>,
+    bytes: Bytes,
     pub digest: Digest,
 }
 
-/// The hashes of the base model and of the context.
-pub type Background = (Option<Digest>, Digest);
-
-pub fn background(base: Option<&Update>, context: &[u8]) -> Background {
-    (base.map(Update::digest), hash("context", &context))
+impl From<Bytes> for Terms {
+    fn from(bytes: Bytes) -> Self {
+        Self { digest: hash("terms", &bytes), bytes }
+    }
 }
 
-pub fn compare_backgrounds(first: &Background, second: &Background) -> Option<Difference> {
-    (first.0 != second.0).then_some(Difference::Base).or((first.1 != second.1).then_some(Difference::Context))
+impl From<Terms> for Bytes {
+    fn from(terms: Terms) -> Self {
+        terms.bytes
+    }
 }
 
 impl Terms {
-    pub fn of(session: &Session) -> Result<Arc<Self>, InputError> {
-        let bytes = wire::encode(&(&session.layout, background(session.base.as_ref(), &session.context)));
-        if bytes.len() > MAX_FRAME - (1 << 10) {
-            let expected = format!("the tensors' names and shapes must fit in {} MiB", MAX_FRAME >> 20);
-            return Err(InputError::setting(
-                Setting::Input,
-                format!("with {} tensors", session.layout.tensors().len()),
-                expected,
-            ));
+    pub fn of(session: &Session) -> Result<Self, InputError> {
+        let bytes =
+            wire::encode(&(&session.layout, PublicInputs::new(session.base.as_ref(), &session.context)));
+        if bytes.len() > MAX_TERMS {
+            let found = format!("with {} tensors", session.layout.tensors().len());
+            let expected =
+                format!("the tensors' names and shapes must fit in {} MiB", MAX_TERMS.div_ceil(1 << 20));
+            return Err(InputError::setting(Setting::Input, found, expected));
         }
-        Ok(Self::new(bytes).into())
+        Ok(Bytes::from(bytes).into())
     }
 
-    pub fn new(bytes: Vec<u8>) -> Self {
-        Self { digest: hash("terms", &serde_bytes::Bytes::new(&bytes)), bytes }
+    pub fn decode(&self) -> Option<(Layout, PublicInputs)> {
+        let (specs, inputs): (Vec<TensorSpec>, _) = wire::decode(&self.bytes)?;
+        Some((Layout::new(specs).ok()?, inputs))
     }
 
-    pub fn decode(&self) -> Option<(Layout, Background)> {
-        let (specs, background): (Vec<TensorSpec>, _) = wire::decode(&self.bytes)?;
-        Some((Layout::new(specs).ok()?, background))
-    }
-
-    /// How `odd` departs from these terms.
-    pub fn difference(&self, odd: &Self) -> Option<Difference> {
+    /// How `other` departs from these terms.
+    pub fn difference(&self, other: &Self) -> Option<Difference> {
         let describe = || {
             // Decoded terms take up to twenty times their bytes, so the shorter ones bound the work.
-            let [expected, found] = [self, odd].map(|terms| terms.bytes.len());
-            if expected.abs_diff(found) > expected.min(found) + DESCRIBED {
+            let [expected, found] = [self, other].map(|terms| terms.bytes.len());
+            if expected.abs_diff(found) > expected.min(found) + SLACK {
                 return Some(Difference::Layout(format!(
                     "the list of tensors has {found} bytes, not {expected}"
                 )));
             }
-            let (expected, found) = (self.decode()?, odd.decode()?);
-            // One side may only have more ties.
+            let (expected, found) = (self.decode()?, other.decode()?);
+            // A check in one direction alone would pass a layout that ties more tensors.
             let checked = expected.0.check(&found.0).and_then(|()| found.0.check(&expected.0));
             let layout = checked.err().map(|error| error.to_string().chars().take(1000).collect());
-            layout.map(Difference::Layout).or(compare_backgrounds(&expected.1, &found.1))
+            layout.map(Difference::Layout).or(expected.1.difference(&found.1))
         };
-        let garbled = || Difference::Layout("the list of tensors is malformed".into());
-        (self.digest != odd.digest).then(|| describe().unwrap_or_else(garbled))
+        let malformed = || Difference::Layout("the list of tensors is malformed".into());
+        (self.digest != other.digest).then(|| describe().unwrap_or_else(malformed))
+    }
+}
+
+/// The hashes of the base model and of the context.
+#[derive(Serialize, Deserialize)]
+pub struct PublicInputs {
+    base: Option<Digest>,
+    context: Digest,
+}
+
+impl PublicInputs {
+    pub fn new(base: Option<&Update>, context: &[u8]) -> Self {
+        Self { base: base.map(Update::digest), context: hash("context", &context) }
+    }
+
+    pub fn difference(&self, other: &Self) -> Option<Difference> {
+        let context = (self.context != other.context).then_some(Difference::Context);
+        (self.base != other.base).then_some(Difference::Base).or(context)
+    }
+}
+
+/// Keeps one copy of the terms that a thousand clients bring.
+#[derive(Debug, Default)]
+pub struct TermsCache(HashMap<Digest, Bytes>);
+
+impl TermsCache {
+    pub fn intern(&mut self, terms: &mut Terms) {
+        if !self.0.contains_key(&terms.digest) {
+            self.0.retain(|_, bytes| !bytes.is_unique());
+        }
+        terms.bytes = self.0.entry(terms.digest).or_insert_with(|| terms.bytes.clone()).clone();
     }
 }

@@ -92,7 +92,7 @@ pub fn describe(
     rows.extend(federation.beacon().map(|round| ("Seed", seed(round))));
     let about = |site: &hushsum_net::Site, dialled: bool| {
         let address = site.address.as_ref().filter(|_| dialled).map(|address| format!(" at {address}"));
-        format!("{}{}, {:.24}…", site.name, address.unwrap_or_default(), key::spell(&site.key))
+        format!("{}{}, {:.24}…", site.name, address.unwrap_or_default(), key::format_public(&site.key))
     };
     rows.extend(federation.server().map(|server| ("Server", about(server, true))));
     let labels: Vec<String> = (0..members.len())

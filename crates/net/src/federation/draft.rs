@@ -217,7 +217,7 @@ impl Site {
     /// Its lines in a federation file, as the server or as a member.
     pub fn entry(&self, is_server: bool) -> String {
         let (heading, name) = if is_server { ("[server]", None) } else { ("[[member]]", Some(&self.name)) };
-        let key = key::spell(&self.key);
+        let key = key::format_public(&self.key);
         let fields = [
             ("name", name),
             ("key", Some(&key)),

@@ -135,7 +135,7 @@ impl File {
             .filter(|server| server.name.is_empty())
             .for_each(|server| server.name = "server".into());
         file.distinct("name", |site| Some(site.name.to_lowercase()))?;
-        file.distinct("key", |site| Some(key::spell(&site.key)))?;
+        file.distinct("key", |site| Some(key::format_public(&site.key)))?;
         file.distinct("address", |site| site.address.as_deref().map(str::to_lowercase))?;
         Ok(file)
     }

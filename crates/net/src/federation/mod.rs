@@ -161,7 +161,7 @@ impl Federation {
     pub fn position(&self, key: &PublicKey) -> Result<usize, FederationError> {
         self.roster.position(key).map_err(|_| match self.server.as_ref() {
             Some(server) if server.key == *key => FederationError::ServerKey,
-            _ => FederationError::NotAMember(key::spell(key)),
+            _ => FederationError::NotAMember(key::format_public(key)),
         })
     }
 

@@ -1,4 +1,4 @@
-//! The messages for one peer, kept until it has acknowledged them.
+//! The send buffer: the messages for one peer, kept until it has acknowledged them.
 //!
 //! They form one stream of bytes, so a connection can resume in the middle of a long message.
 
@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::frame::CHUNK;
-use super::message::Message;
+use crate::message::Message;
 
 #[derive(Debug, Default)]
 pub struct Outbox {
@@ -82,7 +82,7 @@ impl Outbox {
         self.end - self.cursor.map_or(self.start, |cursor| cursor.position)
     }
 
-    /// The bytes that are kept.
+    /// The bytes of the messages that are not yet acknowledged in full.
     pub fn kept(&self) -> u64 {
         self.end - self.start
     }

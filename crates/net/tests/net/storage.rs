@@ -22,7 +22,7 @@ fn a_key_file_has_a_fixed_format() {
     let load = |text: String| fs::write(&path, text).map(|()| Key::load(&path)).unwrap();
     let public = load(format!("# ours\r\nhushsum-secret-key-v1:{secret} \r\n")).unwrap().public();
     assert_eq!(
-        key::spell(&public),
+        key::format_public(&public),
         "ed25519:d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f707511a"
     );
     for text in

@@ -111,7 +111,7 @@ fn of_two_processes_with_one_key_only_one_takes_part() {
 fn both_ends_check_the_others_key() {
     let (sites, strangers) = (Sites::new(SUM, 2, 3), Sites::new(SUM, 2, 3));
     let (ours, theirs) = (sites.federation(), strangers.federation());
-    let spell = |site: &hushsum_net::Site| hushsum_net::key::spell(&site.key);
+    let spell = |site: &hushsum_net::Site| hushsum_net::key::format_public(&site.key);
     let _server = sites.serve("");
 
     sites.edit("own.toml", &spell(&ours.members()[0]), &spell(&theirs.members()[0]));

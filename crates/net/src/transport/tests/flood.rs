@@ -1,10 +1,11 @@
-//! An aggregation finishes while strangers and a faulty member flood the door of its server, or of a peer.
+//! An aggregation finishes while strangers and a faulty member flood its server, or a peer.
 
 use std::io;
 use std::sync::Arc;
 use std::thread::scope;
 use std::time::Duration;
 
+use bytes::Bytes;
 use hushsum::{DType, PROTOCOL_VERSION, Rule, Tensor, TensorSpec, Update, wire};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -12,16 +13,15 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::impostor::{ID, Sites, aggregate, frames, patient};
-use crate::link::MAX_FRAME;
-use crate::link::frame::{Frame, Presence};
-use crate::terms::background;
+use crate::link::frame::{Chunk, Frame, MAX_FRAME, Status};
+use crate::terms::PublicInputs;
 use crate::{Draft, Key, Request};
 
 /// The faulty member comes after the honest ones.
 const HONEST: usize = 4;
 
-/// More than the door has places for.
-const LOITERERS: usize = 300;
+/// More than the listener has places for.
+const IDLE_CALLERS: usize = 300;
 
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -33,28 +33,33 @@ fn update(value: u8) -> Update {
 fn status(tensors: usize, name: &str) -> Frame {
     let spec = TensorSpec::new(name, DType::Bool, Vec::new());
     let spec = wire::encode(&spec);
-    let terms = [wire::encode(&tensors), spec.repeat(tensors), wire::encode(&background(None, &[]))].concat();
-    Frame::Status(Some(Presence { id: ID.into(), attempt: [1; 16], terms: Some(terms.into()) }))
+    let terms =
+        [wire::encode(&tensors), spec.repeat(tensors), wire::encode(&PublicInputs::new(None, &[]))].concat();
+    Frame::Status(Some(Status { id: ID.into(), attempt: [1; 16], terms: Some(Bytes::from(terms).into()) }))
 }
 
 /// What the faulty member says on each of its connections in turn, over and over.
-fn tirades() -> [Vec<u8>; 6] {
+fn bad_streams() -> [Vec<u8>; 6] {
     let start = || frames([status(1, "w")]);
     [
         frames([status(1, "a"), status(1, "b")]).repeat(10_000),
         frames([status((MAX_FRAME - 100) / 3, "")]),
         frames([Frame::Ping]).repeat(200_000),
         [start(), u32::MAX.to_le_bytes().into()].concat(),
-        [start(), frames([Frame::Chunk { route: 0, len: usize::MAX, part: 1 << 18 }]), vec![0; 1 << 18]]
-            .concat(),
+        [
+            start(),
+            frames([Frame::Chunk(Chunk { route: 0, len: usize::MAX, part: 1 << 18 })]),
+            vec![0; 1 << 18],
+        ]
+        .concat(),
         [start(), (MAX_FRAME as u32).to_le_bytes().into()].concat(),
     ]
 }
 
-async fn harangue(sites: &Sites, tirade: &[u8]) -> io::Result<()> {
+async fn send_repeatedly(sites: &Sites, bytes: &[u8]) -> io::Result<()> {
     let mut stream = sites.enter(HONEST, PROTOCOL_VERSION).await?;
     let repeat = async {
-        while stream.write_all(tirade).await.is_ok() {
+        while stream.write_all(bytes).await.is_ok() {
             sleep(PAUSE).await;
         }
     };
@@ -63,8 +68,8 @@ async fn harangue(sites: &Sites, tirade: &[u8]) -> io::Result<()> {
 }
 
 /// Says something, a byte at a time if it is `slow`, and stays until it is thrown out.
-async fn knock(sites: &Sites, words: &[u8], slow: bool) -> io::Result<()> {
-    let mut socket = TcpStream::connect(&sites.door.0).await?;
+async fn stall(sites: &Sites, words: &[u8], slow: bool) -> io::Result<()> {
+    let mut socket = TcpStream::connect(&sites.listener.0).await?;
     for words in words.chunks(if slow { 1 } else { usize::MAX }) {
         socket.write_all(words).await?;
         sleep(5 * PAUSE).await;
@@ -72,16 +77,16 @@ async fn knock(sites: &Sites, words: &[u8], slow: bool) -> io::Result<()> {
     socket.read_to_end(&mut Vec::new()).await.map(drop)
 }
 
-/// Floods until `is_over`, and returns how many tirades were held.
+/// Floods until `is_over`, and returns how many floods were sent.
 async fn flood(sites: Arc<Sites>, is_over: impl Fn() -> bool) -> usize {
     let long_hello = [&b"\x16\x03\x01\x40\x00\x01\x00\xff\xff"[..], &[0; 1000]].concat();
     let oversized = [&b"\x16\x03\x01\xff\xff"[..], &[0xff; 1 << 16]].concat();
-    let idle = (0..LOITERERS).map(|at| (if at % 10 == 0 { long_hello.clone() } else { Vec::new() }, true));
+    let idle = (0..IDLE_CALLERS).map(|at| (if at % 10 == 0 { long_hello.clone() } else { Vec::new() }, true));
     for (words, slow) in idle.chain([(oversized, false), (b"GET / HTTP/1.1\r\n\r\n".into(), false)]) {
         let sites = sites.clone();
         spawn_local(async move {
             loop {
-                _ = knock(&sites, &words, slow).await;
+                _ = stall(&sites, &words, slow).await;
                 sleep(10 * PAUSE).await;
             }
         });
@@ -89,13 +94,13 @@ async fn flood(sites: Arc<Sites>, is_over: impl Fn() -> bool) -> usize {
     let outside = sites.clone();
     spawn_local(async move {
         loop {
-            _ = outside.shake(&Key::generate()).await;
+            _ = outside.handshake(&Key::generate()).await;
             sleep(PAUSE).await;
         }
     });
     let mut held = 0;
-    for tirade in tirades().iter().cycle().take_while(|_| !is_over()) {
-        held += usize::from(matches!(timeout(100 * PAUSE, harangue(&sites, tirade)).await, Ok(Ok(()))));
+    for bytes in bad_streams().iter().cycle().take_while(|_| !is_over()) {
+        held += usize::from(matches!(timeout(100 * PAUSE, send_repeatedly(&sites, bytes)).await, Ok(Ok(()))));
     }
     held
 }
@@ -116,7 +121,7 @@ fn finishes_in_a_flood(rule: Rule) {
             server.map(|mut server| scope.spawn(move || server.aggregate(Request::new(ID), &mut patient())));
         let take_part = |(mut party, value)| {
             scope.spawn(move || {
-                // The door is crowded before anyone dials.
+                // The listener is full before anyone dials.
                 std::thread::sleep(10 * PAUSE);
                 aggregate(&mut party, update(value))
             })

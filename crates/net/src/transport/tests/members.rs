@@ -5,18 +5,20 @@ use std::sync::Arc;
 use std::thread::scope;
 use std::time::Duration;
 
+use bytes::Bytes;
 use hushsum::sum::{self, Absence, Round};
 use hushsum::{Envelope, Machine, MemoryLedger, PROTOCOL_VERSION, Plan, Rng, Rule, Time, Update};
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
-use tokio::time::{sleep, timeout};
 
 use super::impostor::{ID, Sites, aggregate, frames, patient};
 use crate::driver::Driver;
-use crate::link::frame::{Frame, Presence};
-use crate::link::{Attendance, END_OF_TURN, Limits, Message, Network, POLL, Peer, Role};
+use crate::link::frame::{Frame, Status};
+use crate::link::{END_OF_TURN, Limits, Peer, Role};
+use crate::message::Message;
 use crate::terms::Terms;
-use crate::{Draft, Reason, Request, lobby};
+use crate::transport::{Links, Network, POLL};
+use crate::{Draft, Reason, Request, rendezvous};
 
 const LONG: Duration = Duration::from_secs(20);
 
@@ -27,21 +29,23 @@ fn a_member_whose_connection_is_lost_has_not_come() {
     {
         let (sites, runtime) = (Sites::new(Draft::new(rule), 4, |text| text), Runtime::new().unwrap());
         let network = Network::open(sites.federation.clone(), &sites.key(name), me, role).unwrap();
-        let attendance = Attendance::new(&network, ID, None, |_| true, None);
-        let terms = Terms::new(vec![1]);
+        let links = Links::join(&network, ID, None, |_| true, None);
+        let terms = Terms::from(Bytes::from(vec![1]));
         let would_start = || match role {
-            Role::Peer => lobby::among_peers(&attendance, &terms, (&[0, 1, 2, 3], 1), &mut |_| false).is_ok(),
-            _ => lobby::for_clients(&attendance, &mut |_| false).is_ok(),
+            Role::Peer => {
+                rendezvous::wait_for_peers(&links, &terms, (&[0, 1, 2, 3], 1), &mut |_| false).is_ok()
+            }
+            _ => rendezvous::wait_for_clients(&links, &mut |_| false).is_ok(),
         };
         let wait_for = |party: usize, state: fn(&Peer) -> bool| {
             let found = |peers: &[Peer]| peers.iter().any(|peer| peer.number == party && state(peer));
-            (0..2000).find_map(|_| attendance.watch(|peers| found(peers).then_some(()))).expect("it hangs");
+            (0..2000).find_map(|_| links.wait_for(|peers| found(peers).then_some(()))).expect("it hangs");
         };
         let come = |party| {
-            let presence = Presence { id: ID.into(), attempt: [1; 16], terms: Some(vec![1].into()) };
+            let status = Status { id: ID.into(), attempt: [1; 16], terms: Some(terms.clone()) };
             let mut stream = runtime.block_on(sites.enter(party, PROTOCOL_VERSION)).unwrap();
-            runtime.block_on(stream.write_all(&frames([Frame::Status(Some(presence))]))).unwrap();
-            wait_for(party, |peer| peer.is_here());
+            runtime.block_on(stream.write_all(&frames([Frame::Status(Some(status))]))).unwrap();
+            wait_for(party, |peer| peer.is_connected());
             stream
         };
         let mut streams: Vec<_> = others.rev().map(come).collect();
@@ -51,23 +55,6 @@ fn a_member_whose_connection_is_lost_has_not_come() {
         streams.push(come(1));
         assert!(would_start(), "{role:?}");
     }
-}
-
-#[test]
-fn a_site_pings_however_often_it_is_woken() {
-    let draft = Draft { timeout: Some(Duration::from_secs(4)), ..Draft::new(Rule::Mean) };
-    let sites = Sites::new(draft, 2, |text| text);
-    let _server = sites.server();
-    Runtime::new().unwrap().block_on(async {
-        let (mut input, mut output) = tokio::io::split(sites.enter(0, PROTOCOL_VERSION).await.unwrap());
-        tokio::spawn(async move {
-            while output.write_all(&frames([Frame::Ping, Frame::Status(None)])).await.is_ok() {
-                sleep(Duration::from_millis(10)).await;
-            }
-        });
-        let ping = async { while !matches!(Frame::read(&mut input).await.unwrap(), Frame::Ping) {} };
-        timeout(LONG, ping).await.expect("no ping came");
-    });
 }
 
 /// Otherwise the server would hold the segments in memory until the round's deadline.
@@ -80,8 +67,8 @@ fn a_turn_that_ends_in_mid_upload_dismisses_its_client_at_once() {
     };
     let (mut server, terms) = (sites.server().unwrap(), Terms::of(&session).ok());
     let network = Network::open(sites.federation.clone(), &key, 3, Role::Client).unwrap();
-    let attendance = Attendance::new(&network, ID, terms, |peer| peer == 4, None);
-    attendance.start(Limits::lockstep(plan.max_message_len()));
+    let links = Links::join(&network, ID, terms, |peer| peer == 4, None);
+    links.start(Limits::lockstep(plan.max_message_len()));
     let site = sum::Site { identity: key.identity(), ledger: Arc::new(MemoryLedger::default()) };
     let job = sum::Job::new(plan, session).unwrap();
     let mut client = sum::Client::new(job, site, update.clone(), 1, Rng::system()).unwrap();
@@ -96,8 +83,8 @@ fn a_turn_that_ends_in_mid_upload_dismisses_its_client_at_once() {
                 batches.flatten().map(|sent| Message::new(sent.peer, sent.bytes)).collect();
             turn.pop_if(|_| round == Round::Upload);
             turn.push(Message::new(END_OF_TURN, vec![0]));
-            attendance.send(turn.into_iter().map(|message| (4, message)));
-            let (peer, answer) = (0..2000).find_map(|_| attendance.receive(POLL).unwrap().pop()).unwrap();
+            links.send(turn.into_iter().map(|message| (4, message)));
+            let (peer, answer) = (0..2000).find_map(|_| links.receive(POLL).unwrap().pop()).unwrap();
             client.receive(Time::ZERO, vec![Envelope { peer, bytes: answer.into_bytes().unwrap() }]);
         }
         let report = served.join().unwrap().unwrap().report;
@@ -115,8 +102,8 @@ fn a_server_keeps_its_sum_if_too_few_members_sign_it() {
     };
     let (mut server, mut party) = (sites.server().unwrap(), sites.party(0));
     let network = Network::open(sites.federation.clone(), &key, 1, Role::Client).unwrap();
-    let attendance = Attendance::new(&network, ID, Terms::of(&session).ok(), |peer| peer == 2, None);
-    attendance.start(Limits::lockstep(plan.max_message_len()));
+    let links = Links::join(&network, ID, Terms::of(&session).ok(), |peer| peer == 2, None);
+    links.start(Limits::lockstep(plan.max_message_len()));
     let site = sum::Site { identity: key.identity(), ledger: Arc::new(MemoryLedger::default()) };
     let job = sum::Job::new(plan, session).unwrap();
     let mut client = sum::Client::new(job, site, update.clone(), 1, Rng::system()).unwrap();
@@ -124,8 +111,8 @@ fn a_server_keeps_its_sum_if_too_few_members_sign_it() {
         let served = scope.spawn(|| server.aggregate(Request::new(ID), &mut patient()));
         let member = scope.spawn(|| aggregate(&mut party, update));
         // A plain client leaves as soon as it has done its part.
-        Driver::new(&attendance, &mut client, LONG, &mut patient()).run().unwrap();
-        attendance.leave(false, LONG, &[], &mut || true);
+        Driver::new(&links, &mut client, LONG, &mut patient()).run().unwrap();
+        links.leave(false, LONG, &[], &mut || true);
         let error = member.join().unwrap().unwrap_err().to_string();
         assert!(error.contains("only 1 witnesses signed the result"), "{error}");
         let served = served.join().unwrap().unwrap();

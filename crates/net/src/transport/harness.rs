@@ -1,21 +1,23 @@
 //! Links without sockets, for the fuzz targets and the test vectors.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hushsum::sum::{Absence, Round};
 use hushsum::{DType, Layout, Session};
 use tokio::io::AsyncWriteExt;
 
-use super::board::Board;
-use super::frame::{self, Attempt, Frame, Presence};
-use super::{Attendance, END_OF_TURN, Limits, Message, Network, Role, connection};
+use super::shared::Shared;
+use super::{Links, Network, connection};
 use crate::federation::Section;
+use crate::link::frame::{self, AttemptId, Frame, Status};
+use crate::link::{END_OF_TURN, Endpoint, Limits, Role};
+use crate::message::Message;
 use crate::report::Missing;
 use crate::terms::Terms;
-use crate::{Difference, Federation, Reason, ending};
+use crate::{Difference, Federation, Reason, finish};
 
 const ID: &str = "id";
-const ATTEMPT: Attempt = [7; 16];
+const ATTEMPT: AttemptId = [7; 16];
 const LIMITS: Limits = Limits { message: 100, unread: 1000, backlog: 1000 };
 
 /// The roles at the two ends of a link.
@@ -45,59 +47,58 @@ impl Ends {
         [number(self.speaker, 0), number(self.listener, 1)]
     }
 
-    /// All that the speaker says in a short aggregation, from its greeting to its farewell.
+    /// All that the speaker says in a short aggregation, from its greeting to its goodbye.
     pub fn speak(self, federation: &Federation) -> Vec<u8> {
         let [me, peer] = self.numbers(federation);
-        let network = offline(federation, me, self.speaker);
-        let (board, attendance) = (&network.board, attend(&network, peer));
-        let presence = Presence { id: ID.into(), attempt: ATTEMPT, terms: None };
-        for frame in [Frame::Status(Some(presence)), Frame::Ack { to: ATTEMPT, received: 0 }] {
-            board.hear(peer, frame).expect("an honest frame");
+        let (mut endpoint, now) =
+            (started(&Shared::new(federation.clone(), me, self.speaker), peer), Instant::now());
+        let status = Status { id: ID.into(), attempt: ATTEMPT, terms: None };
+        for frame in [Frame::Status(Some(status)), Frame::Ack { to: ATTEMPT, received: 0 }] {
+            endpoint.handle_frame(now, peer, frame).expect("an honest frame");
         }
-        let end_of_turn =
-            (self.listener == Role::Collector).then(|| (peer, Message::new(END_OF_TURN, vec![0])));
-        attendance.send(end_of_turn);
+        let attempt = endpoint.attempt.as_mut().expect("it has joined");
+        if self.listener == Role::Collector {
+            attempt.send(peer, Message::new(END_OF_TURN, vec![0]));
+        }
         if self.speaker.is_server() {
-            attendance.complain("why".into());
+            (attempt.goodbye.error, attempt.goodbye.missing) = (Some("why".into()), reasons());
         }
-        let mut state = board.lock();
-        let run = state.run.as_mut().expect("it attends");
-        (run.leaving, run.farewell.missing) =
-            (true, if self.speaker.is_server() { reasons() } else { Vec::new() });
-        drop(state);
+        attempt.leave(now, false, Duration::ZERO);
 
         let mut said = frame::greeting(&federation.fingerprint());
-        for due in std::iter::repeat_with(|| board.due(peer)).take_while(|due| !due.frames.is_empty()) {
-            said.extend(due.frames);
-            if let Some((message, range)) = due.chunk {
+        let transmits = std::iter::repeat_with(|| endpoint.poll_transmit(now, peer));
+        for transmit in transmits.take_while(|transmit| !transmit.frames.is_empty()) {
+            said.extend(transmit.frames);
+            if let Some((message, range)) = transmit.payload {
                 said.extend(message.part(range, &mut Vec::new()).expect("it is in memory"));
             }
         }
-        Frame::Ping.append_to(&mut said);
-        Frame::Headway.append_to(&mut said);
-        Frame::Status(None).append_to(&mut said);
-        board.disconnected(peer, Reason::Left);
+        [Frame::Ping, Frame::SlowDown, Frame::Status(None)].iter().for_each(|frame| frame.encode(&mut said));
         said
     }
 
     /// Lets the listener hear these bytes, a few at a time, and returns why the connection ended.
     pub fn listen(self, federation: &Federation, said: &[u8]) -> Reason {
         let [peer, me] = self.numbers(federation);
-        let network = offline(federation, me, self.listener);
-        let (board, attendance) = (&network.board, attend(&network, peer));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().ok();
+        let network = Network { shared: Shared::new(federation.clone(), me, self.listener).into(), runtime };
+        let (shared, links) = (&*network.shared, Links::join(&network, ID, None, |_| false, None));
+        shared.with(|state| state.endpoint = started(shared, peer));
         let (mut far, near) = tokio::io::duplex(32);
         let write = async move { _ = far.write_all(said).await };
         let read = async {
             let mut stream = tokio::io::join(near, tokio::io::sink());
-            match frame::greet(&mut stream, &federation.fingerprint()).await? {
+            match connection::greet(&mut stream, &federation.fingerprint()).await? {
                 Some(difference) => Err(Reason::Differs(difference)),
-                None => connection::read(board, peer, stream, &true.into()).await,
+                None => connection::read(shared, peer, stream, &true.into()).await,
             }
         };
-        let tend = async {
+        let drain = async {
             loop {
-                (0..board.bells.len()).for_each(|link| _ = board.due(link));
-                attendance.receive(Duration::ZERO).expect("there is no spool");
+                for peer in 0..=shared.config.server {
+                    shared.with(|state| state.endpoint.poll_transmit(Instant::now(), peer));
+                }
+                links.receive(Duration::ZERO).expect("there is no spool");
                 tokio::task::yield_now().await;
             }
         };
@@ -105,33 +106,30 @@ impl Ends {
             tokio::select! {
                 biased;
                 (_, Err(reason)) = async { tokio::join!(write, read) } => reason,
-                reason = tend => reason,
+                reason = drain => reason,
             }
         });
         // What a server does with its clients' terms, and what any site does at its end.
-        let terms = attendance.look(|peers| peers.iter().find_map(|peer| peer.terms()?.decode()));
+        let terms = links.peers(|peers| peers.iter().find_map(|peer| peer.terms.as_ref()?.decode()));
         _ = terms.map(|(layout, _)| federation.session(ID, layout, None));
-        board.disconnected(peer, reason.clone());
-        ending::missing(&attendance).iter().for_each(|(_, reason)| _ = reason.to_string());
+        shared.handle_disconnected(peer, reason.clone());
+        finish::missing(&links).iter().for_each(|(_, reason)| _ = reason.to_string());
         reason
     }
 }
 
-fn offline(federation: &Federation, me: usize, role: Role) -> Network {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().ok();
-    Network { board: Board::new(federation.clone(), me, role).into(), runtime }
-}
-
-/// Starts an aggregation with a fixed attempt, and with two messages for the peer.
-fn attend(network: &Network, peer: usize) -> Attendance<'_> {
-    let board = &network.board;
-    let session = Session::new(ID, board.federation.roster().clone(), Layout::flat(DType::Float32, 3));
-    board.connected(peer);
-    let attendance = Attendance::new(network, ID, Terms::of(&session).ok(), |other| other == peer, None);
-    board.lock().run.as_mut().expect("it attends").attempt = ATTEMPT;
-    attendance.start(LIMITS);
-    attendance.send(["one", "another message"].map(|text| (peer, Message::new(2, text))));
-    attendance
+/// An endpoint that has started an aggregation with a fixed attempt, and has two messages for the peer.
+fn started(shared: &Shared, peer: usize) -> Endpoint {
+    let session = Session::new(ID, shared.federation.roster().clone(), Layout::flat(DType::Float32, 3));
+    let status = Status { id: ID.into(), attempt: ATTEMPT, terms: Terms::of(&session).ok() };
+    let (mut endpoint, now) = (Endpoint::new(shared.config), Instant::now());
+    endpoint.handle_connected(now, peer);
+    endpoint.join(now, status, |other| other == peer);
+    endpoint.start(LIMITS);
+    for text in ["one", "another message"] {
+        endpoint.attempt.as_mut().expect("it has joined").send(peer, Message::new(2, text));
+    }
+    endpoint
 }
 
 /// Every reason that can travel.

@@ -6,8 +6,8 @@ use hushsum::{PROTOCOL_VERSION, Rule};
 use tokio::runtime::Runtime;
 
 use super::impostor::{ID, Sites, aggregate, patient};
-use crate::link::doors;
-use crate::link::tls::Tls;
+use crate::transport::tls::Tls;
+use crate::transport::{POLL, listener};
 use crate::{Difference, Draft, Error, Reason, Request};
 
 const OTHER: u32 = PROTOCOL_VERSION + 1;
@@ -24,7 +24,7 @@ fn called_by<T: Send>(sites: &Sites, members: std::ops::Range<usize>, site: impl
         let (site, runtime) = (scope.spawn(site), Runtime::new().unwrap());
         while !site.is_finished() {
             members.clone().for_each(|member| _ = runtime.block_on(sites.enter(member, OTHER)));
-            std::thread::sleep(crate::link::POLL);
+            std::thread::sleep(POLL);
         }
         site.join().unwrap()
     })
@@ -53,7 +53,7 @@ fn a_member_refuses_a_server_or_relay_of_another_release() {
     for sites in with_servers() {
         let (runtime, mut party) = (Runtime::new().unwrap(), sites.party(0));
         let acceptor = Tls::new(&sites.key("server")).acceptor(sites.federation.roster());
-        let listener = runtime.block_on(async { doors::bind(&sites.door.0) }).unwrap();
+        let listener = runtime.block_on(async { listener::bind(&sites.listener.0) }).unwrap();
         scope(|scope| {
             let member = scope.spawn(|| aggregate(&mut party, vec![0u8].into()));
             let answer =

@@ -15,11 +15,14 @@ use tokio::time::timeout;
 use super::impostor::{ID, Sites, aggregate, frames, patient};
 use super::{pair, start, until};
 use crate::driver::Driver;
-use crate::link::frame::{Farewell, Frame, Presence, read_more};
-use crate::link::tls::Tls;
-use crate::link::{Attendance, Limits, Message, Network, Role, doors};
+use crate::link::frame::{Chunk, Frame, Goodbye, Status};
+use crate::link::{Limits, Role};
+use crate::message::Message;
 use crate::terms::Terms;
-use crate::{Contribution, Draft, Error, Failure, FileLedger, Party, Reason, ending};
+use crate::transport::connection::{read_frame, read_more};
+use crate::transport::tls::Tls;
+use crate::transport::{Links, Network, listener};
+use crate::{Contribution, Draft, Error, Failure, FileLedger, Party, Reason, finish};
 
 const PARTIES: usize = 4;
 const EXCUSE: &str = "run again with --allow-repeat";
@@ -31,33 +34,33 @@ fn confront(sites: &Sites, answers: &[(usize, Vec<u8>)]) -> (Vec<u8>, String) {
     let ledger = FileLedger::within(folder.path(), &key).unwrap();
     let mut party = Party::new(sites.federation.clone(), &key, ledger).unwrap();
     let acceptor = Tls::new(&sites.key("server")).acceptor(sites.federation.roster());
-    let listener = runtime.block_on(async { doors::bind(&sites.door.0) }).unwrap();
+    let listener = runtime.block_on(async { listener::bind(&sites.listener.0) }).unwrap();
     let serve = async {
         let mut stream = acceptor.accept(listener.accept().await?.0).await?;
         sites.greet(&mut stream, hushsum::PROTOCOL_VERSION).await?;
         let (mut to, mut first) = ([0; 16], Vec::new());
         while first.is_empty() {
-            match Frame::read(&mut stream).await.unwrap() {
-                Frame::Status(Some(presence)) => {
-                    to = presence.attempt;
-                    let status = Frame::Status(Some(Presence { attempt: [7; 16], ..presence }));
+            match read_frame(&mut stream).await.unwrap() {
+                Frame::Status(Some(theirs)) => {
+                    to = theirs.attempt;
+                    let status = Frame::Status(Some(Status { attempt: [7; 16], ..theirs }));
                     stream.write_all(&frames([status, Frame::Ack { to, received: 0 }])).await?;
                     stream.flush().await?;
                 }
-                Frame::Chunk { part, .. } => read_more(&mut stream, &mut first, part).await?,
+                Frame::Chunk(Chunk { part, .. }) => read_more(&mut stream, &mut first, part).await?,
                 _ => {}
             }
         }
         for (route, bytes) in answers {
-            let chunk = Frame::Chunk { route: *route, len: bytes.len(), part: bytes.len() };
+            let chunk = Frame::Chunk(Chunk { route: *route, len: bytes.len(), part: bytes.len() });
             stream.write_all(&[&frames([chunk])[..], bytes].concat()).await?;
         }
-        let farewell = Farewell {
-            complaint: Some(EXCUSE.into()),
+        let goodbye = Goodbye {
+            error: Some(EXCUSE.into()),
             missing: vec![(2, Reason::Unreachable(EXCUSE.into()))],
-            ..Farewell::default()
+            ..Goodbye::default()
         };
-        stream.write_all(&frames([Frame::Leave { to, farewell }])).await?;
+        stream.write_all(&frames([Frame::Leave { to, goodbye }])).await?;
         stream.flush().await?;
         Ok::<_, io::Error>((first, stream))
     };
@@ -100,30 +103,29 @@ fn members_never_end_with_different_results() {
     };
     let network =
         Network::open(sites.federation.clone(), &sites.key("server"), PARTIES, Role::Collector).unwrap();
-    let attendance = Attendance::new(&network, ID, Terms::of(&session).ok(), |_| true, None);
+    let links = Links::join(&network, ID, Terms::of(&session).ok(), |_| true, None);
     let (round, job) = (session.timeouts.round, sum::Job::new(plan, session).unwrap());
-    attendance.start(Limits::lockstep(job.plan().max_message_len()));
+    links.start(Limits::lockstep(job.plan().max_message_len()));
     let outcomes = scope(|scope| {
         let members = [0, 1, 2, 3]
             .map(|me| sites.party(me))
             .map(|mut party| scope.spawn(move || aggregate(&mut party, update(9))));
-        let mean = Driver::new(&attendance, &mut sum::Server::new(job.clone()), round, &mut patient())
+        let mean = Driver::new(&links, &mut sum::Server::new(job.clone()), round, &mut patient())
             .in_turns(sum::Server::end_turn)
             .run()
             .unwrap();
         let forgery = sum::Aggregate { value: update(0), ..mean.clone() };
         let certificate =
-            Driver::new(&attendance, &mut sum::Certifier::new(job.clone(), &forgery), round, &mut patient())
+            Driver::new(&links, &mut sum::Certifier::new(job.clone(), &forgery), round, &mut patient())
                 .run()
                 .unwrap();
         for (party, value) in
             [&mean, &forgery, &forgery, &forgery].map(|sum| &sum.value).into_iter().enumerate()
         {
-            attendance
-                .send(certificate.messages(&job, value).map(|bytes| (party, Message::new(PARTIES, bytes))));
+            links.send(certificate.messages(&job, value).map(|bytes| (party, Message::new(PARTIES, bytes))));
         }
-        attendance.explain(&[(2, Reason::Absent)]);
-        attendance.leave(true, round, &[], &mut || true);
+        links.set_missing(&[(2, Reason::Absent)]);
+        links.leave(true, round, &[], &mut || true);
         members.map(|member| member.join().unwrap())
     });
     let [victim, others @ ..] = outcomes;
@@ -139,13 +141,13 @@ fn a_relay_explains_a_committees_failure_only_if_it_went_first() {
     for went_first in [false, true] {
         let networks = pair();
         let [member, relay] = start(&networks);
-        until(&member, |relay| relay.has_started().then_some(()));
-        relay.complain(EXCUSE.into());
+        until(&member, |relay| relay.started.then_some(()));
+        relay.set_error(EXCUSE.into());
         if went_first {
             relay.leave(false, Duration::from_secs(60), &[], &mut || true);
         }
         let failure = Failure::from(AggregationError::from(Left { parties: vec![1] }));
-        let error = ending::fail(&member, failure.into(), Duration::from_secs(60), &mut patient());
+        let error = finish::fail(&member, failure.into(), Duration::from_secs(60), &mut patient());
         assert_eq!(error.to_string().contains(EXCUSE), went_first, "{error}");
         assert!(error.to_string().contains("[1] left"), "{error}");
         assert!(matches!(error, Error::Failed { left_out, .. } if left_out.is_empty() == went_first));
@@ -156,7 +158,7 @@ fn a_relay_explains_a_committees_failure_only_if_it_went_first() {
 fn an_alert_from_whoever_answers_is_not_taken_for_the_servers_refusal() {
     const ACCESS_DENIED: &[u8] = b"\x15\x03\x03\x00\x02\x02\x31";
     let (sites, runtime) = (sum(), Runtime::new().unwrap());
-    let listener = runtime.block_on(async { doors::bind(&sites.door.0) }).unwrap();
+    let listener = runtime.block_on(async { listener::bind(&sites.listener.0) }).unwrap();
     let calls = runtime.spawn(async move {
         let (mut first, _) = listener.accept().await?;
         first.write_all(ACCESS_DENIED).await?;

@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 
 use crate::link::frame::{Frame, greeting};
-use crate::link::tls::Tls;
+use crate::transport::tls::Tls;
 use crate::{Contribution, Draft, Error, Federation, Key, Outcome, Party, Server};
 
 pub const ID: &str = "id";
@@ -18,7 +18,7 @@ pub struct Sites {
     folder: TempDir,
     pub federation: Federation,
     /// The address and key of the server, or else of party 0.
-    pub door: (String, PublicKey),
+    pub listener: (String, PublicKey),
 }
 
 impl Sites {
@@ -29,7 +29,7 @@ impl Sites {
         std::fs::write(&file, edit(std::fs::read_to_string(&file).unwrap())).unwrap();
         let federation = Federation::load(&file).unwrap();
         let site = federation.server().unwrap_or(&federation.members()[0]);
-        Self { door: (site.address.clone().unwrap(), site.key), folder, federation }
+        Self { listener: (site.address.clone().unwrap(), site.key), folder, federation }
     }
 
     pub fn key(&self, name: &str) -> Key {
@@ -45,15 +45,15 @@ impl Sites {
         Party::open(&path(Draft::FILE), &path(&format!("party-{party}.key"))).unwrap()
     }
 
-    /// Shakes hands at the door, with any key.
-    pub async fn shake(&self, key: &Key) -> io::Result<TlsStream<TcpStream>> {
-        let socket = TcpStream::connect(&self.door.0).await?;
-        Tls::new(key).connector(self.door.1).connect("x".try_into().unwrap(), socket).await
+    /// Makes a TLS handshake with the listener, with any key.
+    pub async fn handshake(&self, key: &Key) -> io::Result<TlsStream<TcpStream>> {
+        let socket = TcpStream::connect(&self.listener.0).await?;
+        Tls::new(key).connector(self.listener.1).connect("x".try_into().unwrap(), socket).await
     }
 
-    /// Comes in at the door as a member.
+    /// Connects and greets as a member.
     pub async fn enter(&self, party: usize, version: u32) -> io::Result<TlsStream<TcpStream>> {
-        let mut stream = self.shake(&self.key(&format!("party-{party}"))).await?;
+        let mut stream = self.handshake(&self.key(&format!("party-{party}"))).await?;
         self.greet(&mut stream, version).await.map(|()| stream)
     }
 
@@ -72,7 +72,7 @@ impl Sites {
 
 pub fn frames(frames: impl IntoIterator<Item = Frame>) -> Vec<u8> {
     let mut bytes = Vec::new();
-    frames.into_iter().for_each(|frame| frame.append_to(&mut bytes));
+    frames.into_iter().for_each(|frame| frame.encode(&mut bytes));
     bytes
 }
 
