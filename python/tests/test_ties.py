@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import hushsum
 import numpy as np
 import pytest
-from hushsum import Aggregation, Client, InputError, Server
+from hushsum import Aggregation, Client, Server
 from test_transport import run
 
 # The compact encoding and the bounded mean round at random, which would set two copies apart.

@@ -15,14 +15,17 @@ pub(crate) const BLOCK: usize = 1024;
 
 /// One tensor of the layout, with its part of the base model, if there is one.
 #[derive(Clone, Copy)]
-pub(crate) struct Frame<'a> {
+pub struct Baseline<'a> {
     /// The tensor's place in the layout.
     pub index: usize,
+    /// Its name, dtype and shape.
     pub spec: &'a TensorSpec,
+    /// The same tensor in the base model.
     pub base: Option<&'a Tensor>,
 }
 
-impl<'a> Frame<'a> {
+impl<'a> Baseline<'a> {
+    /// The tensor at this place in the layout.
     pub fn new(layout: &'a Layout, base: Option<&'a Update>, index: usize) -> Self {
         Self { index, spec: &layout.tensors()[index], base: base.map(|base| &base.tensors()[index]) }
     }
@@ -128,6 +131,19 @@ impl<'a> Frame<'a> {
             },
         );
         Self { base: None, ..*self }.write(start, values, out)
+    }
+
+    /// As [`write_nearest`](Self::write_nearest), with the `change` from the base that each outcome stands for.
+    pub fn write_changes(
+        &self,
+        start: usize,
+        outcomes: &[u64],
+        change: impl Fn(u64) -> f64,
+        out: &mut [u8],
+    ) -> Result<(), InputError> {
+        let changes = &mut [0.0; BLOCK][..outcomes.len()];
+        changes.iter_mut().zip(outcomes).for_each(|(value, &outcome)| *value = change(outcome));
+        self.write_nearest(start, changes, out)
     }
 
     /// Adds in integers, since a float64 would move a large counter that nobody changed.

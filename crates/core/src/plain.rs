@@ -80,6 +80,6 @@ pub fn plain(rule: Rule, inputs: Inputs, options: &Options) -> Result<Update, In
     let layout = inputs.layout(rule)?;
     match Plan::new(rule, inputs.updates.len(), &layout, &inputs.complete(rule, options))? {
         Plan::Sum(plan) => sum::plain(&plan, inputs),
-        Plan::Committee(plan) => committee::plain(&plan, &layout, inputs),
+        Plan::Committee(plan) => committee::plain(plan.definition(), &layout, inputs),
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
 use crate::crypto::{Digest, Secret, hash};
-use crate::encoding::{BLOCK, Frame, first_error};
+use crate::encoding::{BLOCK, Baseline, first_error};
 use crate::{InputError, Ledger, LedgerError, Session, Update};
 
 /// The fewest blocks that are worth handing to another thread.
@@ -26,7 +26,7 @@ impl Digests {
     pub fn new(
         update: &Update,
         session: &Session,
-        check: impl Fn(Frame, usize, &mut [f64]) -> Result<(), InputError> + Sync,
+        check: impl Fn(Baseline, usize, &mut [f64]) -> Result<(), InputError> + Sync,
     ) -> Result<Self, InputError> {
         let tensors = update.tensors().iter().enumerate();
         let blocks: Vec<(usize, usize)> = tensors
@@ -34,14 +34,14 @@ impl Digests {
             .collect();
         let summarise =
             |floats: &mut Wiped<f64>, ((index, start), both): ((usize, usize), &mut [Summary; 2])| {
-                let (frame, tensor) =
-                    (Frame::new(&session.layout, session.base.as_ref(), index), &update.tensors()[index]);
+                let (baseline, tensor) =
+                    (Baseline::new(&session.layout, session.base.as_ref(), index), &update.tensors()[index]);
                 let floats = &mut floats[..BLOCK.min(tensor.len() - start)];
                 tensor.read_floats(start, floats);
                 both[0] = summary(floats);
-                frame.subtract_base(tensor, start, floats)?;
-                both[1] = if frame.base.is_some() { summary(floats) } else { both[0] };
-                check(frame, start, floats)
+                baseline.subtract_base(tensor, start, floats)?;
+                both[1] = if baseline.base.is_some() { summary(floats) } else { both[0] };
+                check(baseline, start, floats)
             };
         let mut summaries = Wiped::zeros(blocks.len());
         let blocks = blocks.into_par_iter().zip(&mut *summaries).with_min_len(GRAIN);

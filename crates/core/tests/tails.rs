@@ -1,7 +1,8 @@
 //! The planners' floating-point tails, against counts of samples in exact integers.
 
 use hushsum::chance::Hypergeometric;
-use hushsum::committee::{Plan, Tree};
+use hushsum::committee::Plan;
+use hushsum::committee::internals::Seating;
 use hushsum::{DType, Layout, Options, Rule, Seed};
 use num_bigint::BigUint;
 use num_traits::{One, ToPrimitive, Zero};
@@ -95,8 +96,8 @@ fn committee_plans_fail_as_rarely_as_they_say() {
             let options = Options { faulty: Some(faulty), seed, ..Options::default() };
             let plan = Plan::new(Rule::Median, parties, &Layout::flat(DType::Float32, 1), &options).unwrap();
             // The committees as they are really seated, and not as the planner counts them.
-            let tree = Tree::new(plan.tree(), &[7; 32]);
-            let mut sizes: Vec<usize> = tree.committees().iter().map(|seated| seated.members.len()).collect();
+            let tree = Seating::new(plan.tree(), &[7; 32]);
+            let mut sizes: Vec<usize> = tree.committees.iter().map(|seated| seated.members.len()).collect();
             sizes.sort_unstable();
             let never = Odds { bad: BigUint::zero(), all: BigUint::one() };
             let union = sizes.chunk_by(usize::eq).fold(never, |union, alike| {

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 use hushsum::sum::{Certifier, Recipient, Server};
 use hushsum::{Envelope, Machine, Time, Update};
 
-use crate::stage;
+use crate::case;
 
 const PARTY: usize = 1;
 
-/// The result round of the stage `mean`.
+/// The result round of the case `mean`.
 pub static DELIVERY: LazyLock<Delivery> = LazyLock::new(Delivery::play);
 
 /// A client that has done its part, and the messages that it gets from then on.
@@ -21,9 +21,9 @@ pub struct Delivery {
 
 impl Delivery {
     fn play() -> Self {
-        let (stage, job) = (stage("mean"), stage("mean").sum());
+        let (case, job) = (case("mean"), case("mean").sum());
         let mut clients: Vec<_> =
-            (0..stage.parties()).map(|party| Recipient::new(stage.client(party))).collect();
+            (0..case.parties()).map(|party| Recipient::new(case.client(party))).collect();
         let mut server = Server::new(job.clone());
         let aggregate = std::iter::repeat_with(|| {
             exchange(&mut server, &mut clients);
@@ -44,8 +44,8 @@ impl Delivery {
 
     /// The result that the client takes from these messages, if any.
     pub fn download(&self, messages: &[&[u8]]) -> Option<Update> {
-        let (stage, peer) = (stage("mean"), stage("mean").parties());
-        let mut client = Recipient::restore(stage.sum(), stage.site(PARTY), None, &self.saved).unwrap();
+        let (case, peer) = (case("mean"), case("mean").parties());
+        let mut client = Recipient::restore(case.sum(), case.site(PARTY), None, &self.saved).unwrap();
         client.receive(
             Time::ZERO,
             messages.iter().map(|&bytes| Envelope { peer, bytes: bytes.into() }).collect(),

@@ -1,13 +1,12 @@
-//! What party 0 does wrong on a stage.
+//! What party 0 does wrong on a case.
 
 use std::collections::BTreeMap;
 
-use hushsum::committee::complaint::{Answer, Pieces};
-use hushsum::committee::message::Kind;
-use hushsum::committee::message::round::{ANSWER, DEAL};
+use hushsum::committee::internals::round::{ANSWER, DEAL};
+use hushsum::committee::internals::{Answer, Kind, Pieces};
 use hushsum::crypto::Secret;
 use hushsum::wire;
-use hushsum_sim::committee::{Cheat, Cheater, Letter, Scene, Script, forge};
+use hushsum_sim::committee::{Batch, Cheat, Cheater, Outbound, Script, forge};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fault {
@@ -30,25 +29,25 @@ impl Fault {
     pub fn script(self) -> Option<Box<dyn Script>> {
         let secret = || Secret::new([7; 32]);
         let mut dealt = BTreeMap::new();
-        let misdeal = move |scene: &Scene, letters: &mut Vec<Letter>| match scene.kind {
+        let misdeal = move |batch: &Batch, messages: &mut Vec<Outbound>| match batch.kind {
             Kind::Round(DEAL) => {
-                if let Some(Letter { seat, body, .. }) = letters.first_mut() {
+                if let Some(Outbound { seat, body, .. }) = messages.first_mut() {
                     match self {
-                        Self::Equivocates => *body = forge::valid(scene, true, &secret()).swap_remove(*seat),
+                        Self::Equivocates => *body = forge::valid(batch, true, &secret()).swap_remove(*seat),
                         _ => body.iter_mut().take(1).for_each(|byte| *byte ^= 1),
                     }
                 }
-                dealt.extend(letters.iter().map(|letter| (letter.seat, letter.body.clone())));
+                dealt.extend(messages.iter().map(|message| (message.seat, message.body.clone())));
             }
             Kind::Round(ANSWER) if self == Self::GarblesAndInsists => {
-                let context = scene.context();
-                for letter in letters {
+                let context = batch.context();
+                for message in messages {
                     let again = |Answer { accusation, asker, .. }| {
-                        let pieces = Pieces::new(&context, dealt.get(&accusation.accuser)?);
-                        accusation.answer(&context, &pieces, &[asker], &secret(), scene.identity).pop()
+                        let pieces = Pieces::new(&context, dealt.get(&accusation.accuser.0)?);
+                        accusation.answer(&context, &pieces, &[asker], &secret(), batch.identity).pop()
                     };
-                    let honest: Vec<Answer> = wire::decode(&letter.body).unwrap_or_default();
-                    letter.write(&honest.into_iter().filter_map(again).collect::<Vec<_>>());
+                    let honest: Vec<Answer> = wire::decode(&message.body).unwrap_or_default();
+                    message.write(&honest.into_iter().filter_map(again).collect::<Vec<_>>());
                 }
             }
             _ => {}

@@ -1,18 +1,18 @@
 //! Seeded runs of both protocols, which the test vectors freeze and the fuzz targets start from.
 
+mod case;
 mod delivery;
 mod faults;
 pub mod fuzz;
 mod record;
-mod stage;
 
 use std::path::{Path, PathBuf};
 
 use hushsum_net::Federation;
 
+pub use case::{Case, FROZEN, case};
 pub use delivery::{DELIVERY, Delivery};
 pub use record::{Record, Sent, Step};
-pub use stage::{FROZEN, Stage, stage};
 
 /// A path below the folder of the test vectors.
 pub fn vector(path: impl AsRef<Path>) -> PathBuf {

@@ -1,4 +1,4 @@
-//! Plays a stage on the simulator's network, and writes down all that happens.
+//! Plays a case on the simulator's network, and writes down all that happens.
 
 use std::time::Duration;
 
@@ -8,9 +8,9 @@ use hushsum::{Envelope, Error, Machine, Time, Update};
 use hushsum_sim::committee::{Role, Script, join};
 use hushsum_sim::network::{LinkModel, Network, Run, Transit};
 
-use crate::Stage;
+use crate::Case;
+use crate::case::{identity, rng};
 use crate::faults::Fault;
-use crate::stage::{identity, rng};
 
 /// How long each message takes.
 pub const HOP: Duration = Duration::from_millis(1);
@@ -45,7 +45,7 @@ pub struct Record {
     pub missing: Vec<usize>,
 }
 
-impl Stage {
+impl Case {
     /// The run, which is played once.
     pub fn record(&self) -> &Record {
         self.record.get_or_init(|| {

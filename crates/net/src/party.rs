@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use hushsum::committee::internals::PartyId;
 use hushsum::{Identity, InputError, Machine, Plan, Protocol, Rng, Session, Site, Update, committee, sum};
 
 use crate::driver::Driver;
@@ -166,10 +167,14 @@ impl Party {
         watch: Watch,
     ) -> Result<Outcome, Error> {
         let (session, plan, me) = (job.session(), job.plan(), self.number());
-        let base = job.tree().places(me).next().expect("everyone has a base seat").committee;
-        let fellows = &job.committee(base).members[..];
+        let base = job.seating().places(PartyId(me)).next().expect("everyone has a base seat").committee;
+        let fellows = &Vec::from_iter(job.committee(base).members.iter().map(|party| party.0))[..];
         let is_direct = self.federation().shape() == Shape::PeerToPeer;
-        let peers = if is_direct { job.tree().peers(job.tree().places(me)) } else { [plan.parties()].into() };
+        let peers = if is_direct {
+            job.seating().peers(job.seating().places(PartyId(me)))
+        } else {
+            [plan.parties()].into()
+        };
         let entry = Entry {
             session,
             ledger,

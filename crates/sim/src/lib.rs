@@ -98,17 +98,17 @@ pub fn simulate_plan(
         ..Session::new(inputs.id(), roster, layout)
     };
 
-    let stage = Stage { scenario, inputs, session, identities, rng, progress };
+    let setup = Setup { scenario, inputs, session, identities, rng, progress };
     let mut sampled = None;
     let Finished { value, rounds, included, max_error, parties: usage, server } = match plan.clone() {
-        Plan::Sum(plan) => sum::run(plan, stage)?,
+        Plan::Sum(plan) => sum::run(plan, setup)?,
         Plan::Committee(plan) if scenario.sampled => {
-            let (finished, sample) = committee::sampled::run(plan, stage)?;
+            let (finished, sample) = committee::sampled::run(plan, setup)?;
             sampled = Some(sample);
             finished
         }
-        Plan::Committee(plan) if engine == Engine::Bgw => bgw::run(plan, stage)?,
-        Plan::Committee(plan) => committee::run(plan, stage)?,
+        Plan::Committee(plan) if engine == Engine::Bgw => bgw::run(plan, setup)?,
+        Plan::Committee(plan) => committee::run(plan, setup)?,
     };
     let (bytes, cpu_s) = report::totals(&usage, server);
     let report = Report { rule, parties, dim, plan, rounds, included, max_error, bytes, cpu_s, sampled };
@@ -116,7 +116,7 @@ pub fn simulate_plan(
 }
 
 /// What a simulation of either protocol starts from.
-struct Stage<'a> {
+struct Setup<'a> {
     scenario: &'a Scenario,
     inputs: Inputs<'a>,
     session: Session,

@@ -26,7 +26,7 @@ pub struct Scenario {
     pub cheaters: Vec<usize>,
     /// The randomness of a beacon round; without it, the simulator draws some in its place.
     pub beacon: Option<Digest>,
-    /// Runs only the committees on one path from a leaf to the root, with stand-ins for the rest.
+    /// Runs only the committees on one path from a leaf to the root, and emulates the rest.
     pub sampled: bool,
     /// Repeats a run exactly, by deriving every secret from this number.
     pub repeat: Option<u64>,

@@ -1,5 +1,6 @@
 //! The paper's engine, against the batched one, the rules in the clear, its cheaters and its cost model.
 
+use hushsum::committee::internals::PartyId;
 use hushsum::committee::{Failure, Job, Plan};
 use hushsum::{
     AggregationError, DType, Error, Identity, Inputs, Layout, OnExit, Options, Rng, Roster, Rule, Seed,
@@ -58,14 +59,14 @@ fn worst_cheaters(plan: &Plan, layout: Layout) -> Vec<usize> {
         Roster::new((0..plan.parties()).map(|_| Identity::generate(keys).public()).collect()).unwrap();
     let job =
         Job::new(plan.clone(), Session { beacon: Some(BEACON), ..Session::new("", roster, layout) }).unwrap();
-    let tree = job.tree();
+    let tree = job.seating();
     let (mut order, rng) = ((0..plan.parties()).collect::<Vec<_>>(), &mut StdRng::seed_from_u64(0));
     let attempt = |_| {
-        let (mut room, mut cheaters) = (vec![plan.tree().tolerated; tree.committees().len()], Vec::new());
+        let (mut room, mut cheaters) = (vec![plan.tree().tolerated; tree.committees.len()], Vec::new());
         order.shuffle(rng);
         for &party in &order {
-            if tree.places(party).all(|place| room[place.committee] > 0) {
-                tree.places(party).for_each(|place| room[place.committee] -= 1);
+            if tree.places(PartyId(party)).all(|place| room[place.committee] > 0) {
+                tree.places(PartyId(party)).for_each(|place| room[place.committee] -= 1);
                 cheaters.push(party);
             }
         }

@@ -1,7 +1,6 @@
 //! A plan's parameters, in plain words.
 
-use hushsum::committee::{self, Keys};
-use hushsum::{Plan, sum};
+use hushsum::{Plan, committee, sum};
 
 use crate::text::count;
 
@@ -32,21 +31,6 @@ fn sum(plan: &sum::Plan) -> Rows {
 
 fn committee(plan: &committee::Plan) -> Rows {
     let tree = plan.tree();
-    let rank = match plan.lowest_rank() {
-        lowest if lowest < plan.rank() => format!("{lowest} or {}", plan.rank()),
-        rank => rank.to_string(),
-    };
-    let method = match plan.keys() {
-        Keys::Float { bits: 64 } => {
-            format!("an exact search for rank {rank}, one step for each bit of a value")
-        }
-        Keys::Float { bits } => format!("a search for the leading {bits} bits of the value of rank {rank}"),
-        Keys::Linear(grid) => {
-            format!("a search for rank {rank} within ±{:?}, in {} steps", grid.range, grid.bits)
-        }
-        Keys::Sign => "a search for the sign of the median, in 2 steps".into(),
-        Keys::Mean(grid) => format!("a sum of {}-bit values within ±{:?}", grid.bits, grid.range),
-    };
     let committees = match tree.levels[..] {
         [_] => format!("one, of all {} parties", tree.parties),
         ref levels => format!(
@@ -58,7 +42,7 @@ fn committee(plan: &committee::Plan) -> Rows {
     };
     let (segments, passes) = (plan.schedule().segments(), plan.passes());
     vec![
-        ("Method", method),
+        ("Method", plan.method()),
         ("Committees", committees),
         ("Faulty", format!("up to {} in all, and {} in a committee", plan.faulty(), tree.tolerated)),
         ("Packing", format!("{} to a polynomial", count(tree.slots, "secret", "secrets"))),

@@ -56,12 +56,12 @@ pub struct Args {
 
     /// Seat the parties by this drand round, as the JSON that a relay returns; implies --seed beacon
     ///
-    /// Its signature is verified offline. With --seed beacon alone, the simulator draws a stand-in.
+    /// Its signature is verified offline. With --seed beacon alone, the simulator draws a random seed.
     #[arg(long, value_name = "FILE")]
     beacon: Option<PathBuf>,
 
-    /// Committee rules: run only the committees on one path from a leaf to the root, and let stand-ins
-    /// count for the rest in the clear; for networks too large for one machine
+    /// Committee rules: run only the committees on one path from a leaf to the root, and count
+    /// for the rest in the clear; for networks too large for one machine
     #[arg(long)]
     sampled: bool,
 

@@ -27,7 +27,7 @@ pub fn print(out: &mut dyn Write, report: &Report, args: &Args) -> io::Result<()
 fn sampled(sample: Sample) -> String {
     let Sample { real_committees, stand_in_committees, counted_in_the_clear, measured } = sample;
     format!(
-        "{real_committees} committees ran the protocol. Stand-ins played {stand_in_committees} more, and \
+        "{real_committees} committees ran the protocol. {stand_in_committees} more were emulated, and \
          counted {counted_in_the_clear} inputs in the clear. Traffic and CPU are those of the \
          {measured} parties with real seats only"
     )

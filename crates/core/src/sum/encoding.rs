@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::format::{DOUBLE, Format};
 use crate::crypto::Digest;
-use crate::encoding::{BLOCK, Frame, Grid};
+use crate::encoding::{BLOCK, Baseline, Grid};
 use crate::noise::Noise;
 use crate::tensor::{find, nearest};
 use crate::{DType, InputError, Options, Rule, Setting, Tensor, Update};
@@ -37,7 +37,7 @@ pub(super) struct Encoding {
 
 /// Up to [`BLOCK`] consecutive values of one tensor.
 pub(super) struct TensorBlock<'a> {
-    pub frame: Frame<'a>,
+    pub baseline: Baseline<'a>,
     pub format: Format,
     /// The index of its first value in the tensor.
     pub start: usize,
@@ -113,12 +113,12 @@ impl Encoding {
     }
 
     /// How a tensor's values become words.
-    pub fn format(&self, frame: Frame) -> Format {
-        if self.value_bits.is_some() || !frame.spec.dtype.is_float() {
-            return Format { bits: self.bits(frame.spec.dtype), step: self.step };
+    pub fn format(&self, baseline: Baseline) -> Format {
+        if self.value_bits.is_some() || !baseline.spec.dtype.is_float() {
+            return Format { bits: self.bits(baseline.spec.dtype), step: self.step };
         }
         let finest = self.range.map(|range| range * self.max_weight.unwrap_or(1) as f64 / self.float_limit());
-        Format::fixed_point(frame, self.step, finest.map(|finest| finest.min(self.step)))
+        Format::fixed_point(baseline, self.step, finest.map(|finest| finest.min(self.step)))
     }
 
     /// The noise for an update with this `digest`, if it is rounded at random.
@@ -161,18 +161,18 @@ impl Encoding {
         (tensor, weight): (&Tensor, u64),
         differences: &mut [f64],
     ) -> Result<(), InputError> {
-        let TensorBlock { frame, format, start } = *block;
+        let TensorBlock { baseline, format, start } = *block;
         if !tensor.dtype().is_float() {
             return self.encode_integers(block, tensor, weight, bytemuck::cast_slice_mut(differences));
         }
         if let Some(range) = self.range {
-            frame.confine(start, differences, range, self.clip)?;
+            baseline.confine(start, differences, range, self.clip)?;
         }
         let (factor, limit) = (weight as f64 * format.step.recip(), self.float_limit());
         if self.grid().is_none()
             && let Some(at) = find(differences, |value| (value * factor).abs() > limit)
         {
-            let (tensor, index, limit) = (frame.spec.name.clone(), start + at, limit / factor);
+            let (tensor, index, limit) = (baseline.spec.name.clone(), start + at, limit / factor);
             return Err(InputError::TooLargeToSum { tensor, index, value: differences[at], weight, limit });
         }
         Ok(())
@@ -186,19 +186,19 @@ impl Encoding {
         dither: Option<&Noise>,
         words: &mut [u64],
     ) -> Result<(), InputError> {
-        let TensorBlock { frame, format, start } = *block;
+        let TensorBlock { baseline, format, start } = *block;
         if !tensor.dtype().is_float() {
             return self.encode_integers(block, tensor, weight, words);
         }
         // Read the floats into `words`, which the caller wipes, so that no other buffer holds them.
         let len = words.len() / format.words();
         let values = bytemuck::cast_slice_mut(&mut words[..len]);
-        frame.read(tensor, start, values)?;
+        baseline.read(tensor, start, values)?;
         self.check(block, (tensor, weight), values)?;
         if let Some(grid) = self.grid() {
             let dither = dither.expect("the compact encoding has a dither");
             from_copy(words, len, |values, words| {
-                grid.round_randomly(values, dither, (frame.index, start), words)
+                grid.round_randomly(values, dither, (baseline.index, start), words)
             });
             let middle = 1 << (grid.bits - 1);
             vectorized(
@@ -246,7 +246,7 @@ impl Encoding {
         {
             let limit = self.word_limit / weight.max(1);
             let at = words.iter().zip(origins).take_while(|&pair| distance(pair) <= limit).count();
-            let (tensor, index) = (block.frame.spec.name.clone(), block.start + at);
+            let (tensor, index) = (block.baseline.spec.name.clone(), block.start + at);
             let value = dtype.integer(words[at]) - dtype.integer(origins[at]);
             return Err(InputError::IntegerTooLargeToSum { tensor, index, value, weight, limit });
         }
@@ -269,9 +269,9 @@ impl Encoding {
 
     /// The bit patterns of the integers that a block's words count from.
     fn origins(&self, block: &TensorBlock, len: usize) -> [u64; BLOCK] {
-        let dtype = block.frame.spec.dtype;
+        let dtype = block.baseline.spec.dtype;
         let middle = (1 << (dtype.bits() - 1)) ^ dtype.sign_bit();
-        if self.is_centred(dtype) { [middle; BLOCK] } else { block.frame.base_bits(block.start, len) }
+        if self.is_centred(dtype) { [middle; BLOCK] } else { block.baseline.base_bits(block.start, len) }
     }
 
     /// Writes the result for a block, from the sums of its words and a positive or, for a sum, zero weight.
@@ -283,7 +283,7 @@ impl Encoding {
         weight: i64,
         out: &mut [u8],
     ) -> Result<(), InputError> {
-        let dtype = block.frame.spec.dtype;
+        let dtype = block.baseline.spec.dtype;
         if dtype.is_float() {
             // The middle of the grid's numbers is one step above zero.
             let offset = if self.grid().is_some() { weight } else { 0 };
@@ -302,10 +302,10 @@ impl Encoding {
                         .for_each(|(value, sum)| *value = sum.saturating_add(offset) as f64 * step / divisor),
                 },
             );
-            return block.frame.write(block.start, values, out);
+            return block.baseline.write(block.start, values, out);
         }
         let (bases, origins) =
-            (block.frame.base_bits(block.start, sums.len()), self.origins(block, sums.len()));
+            (block.baseline.base_bits(block.start, sums.len()), self.origins(block, sums.len()));
         let result = |at: usize| {
             let (base, origin) = (dtype.integer(bases[at]), dtype.integer(origins[at]));
             match rule {
@@ -314,7 +314,7 @@ impl Encoding {
             }
         };
         let written = dtype.write_integers((0..sums.len()).map(result), out);
-        written.map_err(|at| block.frame.overflow(block.start + at, result(at) as f64))
+        written.map_err(|at| block.baseline.overflow(block.start + at, result(at) as f64))
     }
 }
 

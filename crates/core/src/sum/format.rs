@@ -4,7 +4,7 @@
 //! how large a tensor's values are, and one word is then usually enough. Where nothing says so, a value takes
 //! two. The choice depends only on the base, which is public.
 
-use crate::encoding::Frame;
+use crate::encoding::Baseline;
 use crate::{DType, Tensor};
 
 /// The width of a number that takes two words.
@@ -31,15 +31,15 @@ pub(super) struct Format {
 impl Format {
     /// The fixed-point format of a float tensor. `step` is that of ordinary values, and no step below `finest`
     /// leaves room for the range, if there is one.
-    pub fn fixed_point(frame: Frame, step: f64, finest: Option<f64>) -> Self {
-        let needed = match (frame.base, finest) {
+    pub fn fixed_point(baseline: Baseline, step: f64, finest: Option<f64>) -> Self {
+        let needed = match (baseline.base, finest) {
             (Some(base), _) => PRECISION * typical(base),
             // A range states the scale.
             (None, Some(_)) => step,
             (None, None) => 0.0,
         };
         // Every float16 is a multiple of its smallest.
-        let exact = if frame.spec.dtype == DType::Float16 { half::f16::from_bits(1).into() } else { 0.0 };
+        let exact = if baseline.spec.dtype == DType::Float16 { half::f16::from_bits(1).into() } else { 0.0 };
         let halved = std::iter::successors(Some(step), |step| Some(step / 2.0)).take(1 + MOST_HALVINGS);
         match halved.take_while(|&step| step >= finest.unwrap_or(0.0)).find(|&step| step <= needed.max(exact))
         {
@@ -79,7 +79,8 @@ mod tests {
     fn format(dtype: DType, base: Option<Vec<f64>>, finest: Option<f64>) -> (usize, f64) {
         let base =
             base.map(|values| Update::from(Tensor::from_floats(dtype, &[values.len()], &values).unwrap()));
-        let format = Format::fixed_point(Frame::new(&Layout::flat(dtype, 1), base.as_ref(), 0), STEP, finest);
+        let format =
+            Format::fixed_point(Baseline::new(&Layout::flat(dtype, 1), base.as_ref(), 0), STEP, finest);
         (format.words(), STEP / format.step)
     }
 

@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use super::Plan;
 use super::encoding::{Encoding, TensorBlock};
 use super::format::{DOUBLE, Format};
-use crate::encoding::{BLOCK, Frame, first_error};
+use crate::encoding::{BLOCK, Baseline, first_error};
 use crate::noise::Noise;
 use crate::repeat::Digests;
 use crate::{InputError, Inputs, Layout, Rule, Session, Update};
@@ -147,8 +147,8 @@ pub(super) struct VectorLayout {
 impl VectorLayout {
     /// The `base`, if there is one, must have the layout.
     pub fn new(layout: &Layout, encoding: &Encoding, base: Option<&Update>) -> Self {
-        let frames = (0..layout.tensors().len()).map(|index| Frame::new(layout, base, index));
-        let formats: Vec<Format> = frames.map(|frame| encoding.format(frame)).collect();
+        let baselines = (0..layout.tensors().len()).map(|index| Baseline::new(layout, base, index));
+        let formats: Vec<Format> = baselines.map(|baseline| encoding.format(baseline)).collect();
         let mut by_width = BTreeMap::<u32, Vec<usize>>::new();
         for (index, _) in layout.tensors().iter().enumerate().filter(|(_, spec)| spec.own_values() > 0) {
             by_width.entry(formats[index].bits).or_default().push(index);
@@ -179,7 +179,11 @@ impl VectorLayout {
     }
 
     fn tensor_block<'a>(&'a self, base: Option<&'a Update>, tensor: usize, start: usize) -> TensorBlock<'a> {
-        TensorBlock { frame: Frame::new(&self.layout, base, tensor), format: self.formats[tensor], start }
+        TensorBlock {
+            baseline: Baseline::new(&self.layout, base, tensor),
+            format: self.formats[tensor],
+            start,
+        }
     }
 
     /// The number of words, with the gaps between bands.
@@ -228,7 +232,7 @@ impl ClientInput<'_> {
         let Plan { vector, encoding, .. } = self.plan;
         vector.layout.check_update(self.update)?;
         encoding.check_weight(self.weight)?;
-        Digests::new(self.update, session, |Frame { index, .. }, start, differences| {
+        Digests::new(self.update, session, |Baseline { index, .. }, start, differences| {
             encoding.check(
                 &vector.tensor_block(self.base, index, start),
                 (&self.update.tensors()[index], self.weight),
@@ -301,7 +305,7 @@ pub(super) fn decode(
     first_error(blocks.collect::<Vec<_>>().into_par_iter().with_min_len(GRAIN).map(
         |(tensor, start, out)| {
             let block = plan.vector.tensor_block(base, tensor, start);
-            let (values, words) = (out.len() / block.frame.spec.dtype.size(), block.format.words());
+            let (values, words) = (out.len() / block.baseline.spec.dtype.size(), block.format.words());
             let sums = bytemuck::cast_slice(&sums[starts[tensor] + start * words..][..values * words]);
             plan.encoding.decode(plan.rule, &block, sums, weight as i64, out)
         },

@@ -10,7 +10,7 @@ use hushsum_net::{Draft, Federation, FileLedger, Key};
 use hushsum_sim::Engine;
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::{stage, vector};
+use crate::{case, vector};
 
 const FEDERATIONS: [&str; 4] = ["mean", "median", "compact", "tree"];
 
@@ -41,7 +41,7 @@ pub fn tensors(input: &[u8]) {
 
 /// The files that NumPy, PyTorch and the safetensors library wrote, and a short one of ours.
 pub fn tensor_seeds(extension: &str) -> Vec<Vec<u8>> {
-    let update = &stage(if extension == "npy" { "sign" } else { "mean" }).updates[0];
+    let update = &case(if extension == "npy" { "sign" } else { "mean" }).updates[0];
     let own = tempfile::Builder::new().suffix(&format!(".{extension}")).tempfile().unwrap();
     Output::new(own.path(), &update.layout(), &[]).unwrap().write(update).unwrap();
     let fixtures = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../cli/tests/cli/fixtures"));
@@ -169,7 +169,7 @@ pub fn options(input: &[u8]) {
 }
 
 pub fn options_seeds() -> Vec<Vec<u8>> {
-    let specs = stage("mean").updates[0].layout().tensors().to_vec();
+    let specs = case("mean").updates[0].layout().tensors().to_vec();
     let written = FEDERATIONS.map(|name| {
         let federation = crate::federation(name);
         (federation.rule(), federation.members().len() as u8, federation.options(), specs.clone())

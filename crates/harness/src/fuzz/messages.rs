@@ -9,7 +9,7 @@ use hushsum_net::harness::Ends;
 
 use super::{BREAK, parts, pick};
 use crate::DELIVERY;
-use crate::stage::{rng, stage};
+use crate::case::{case, rng};
 
 static FEDERATIONS: LazyLock<[Federation; 2]> = LazyLock::new(|| ["median", "mean"].map(crate::federation));
 
@@ -25,13 +25,13 @@ pub fn link(input: &[u8]) {
 }
 
 pub fn link_seeds() -> Vec<Vec<u8>> {
-    (0..).zip(Ends::ALL).map(|(at, ends)| [vec![at], ends.speak(federation(ends))].concat()).collect()
+    (0..).zip(Ends::ALL).map(|(at, ends)| [vec![at], ends.transcript(federation(ends))].concat()).collect()
 }
 
 /// A client takes no other result than the one that was signed.
 pub fn download(input: &[u8]) {
     if let Some(value) = DELIVERY.download(&parts(input)) {
-        assert_eq!(value, stage("mean").record().value);
+        assert_eq!(value, case("mean").record().value);
     }
 }
 
@@ -43,8 +43,8 @@ const PLAINTEXTS: [&[u8]; 3] = [b"", b"one", b"another message"];
 
 /// Party 1's end before it has received anything, and what party 0 sends to it.
 static CHANNEL: LazyLock<(Vec<u8>, Vec<Vec<u8>>)> = LazyLock::new(|| {
-    let (stage, job) = (stage("sign"), stage("sign").committees());
-    let end = |me: usize| Channels::new(*job.digest(), me, &stage.identities[me], [1 - me], &mut rng(me));
+    let (case, job) = (case("sign"), case("sign").committees());
+    let end = |me: usize| Channels::new(*job.digest(), me, &case.identities[me], [1 - me], &mut rng(me));
     let (mut sender, mut receiver) = (end(0), end(1));
     let hello = receiver.seal(Vec::new()).remove(0).bytes;
     sender.open(&job.session().roster, vec![Envelope { peer: 1, bytes: hello }]);
@@ -54,7 +54,7 @@ static CHANNEL: LazyLock<(Vec<u8>, Vec<Vec<u8>>)> = LazyLock::new(|| {
 
 /// Nothing comes out of a channel that its other end did not put in.
 pub fn channel(input: &[u8]) {
-    let (job, mut receiver) = (stage("sign").committees(), wire::decode::<Channels>(&CHANNEL.0).unwrap());
+    let (job, mut receiver) = (case("sign").committees(), wire::decode::<Channels>(&CHANNEL.0).unwrap());
     for bytes in parts(input) {
         let opened = receiver.open(&job.session().roster, vec![Envelope { peer: 0, bytes: bytes.into() }]);
         assert!(opened.iter().all(|envelope| PLAINTEXTS.contains(&&envelope.bytes[..])));

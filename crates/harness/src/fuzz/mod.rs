@@ -5,8 +5,8 @@ mod messages;
 mod runs;
 mod victims;
 
-use crate::Stage;
-use crate::stage::{CHEATS, FROZEN};
+use crate::Case;
+use crate::case::{CHEATS, FROZEN};
 
 /// One thing to fuzz.
 pub struct Target {
@@ -54,9 +54,9 @@ fn parts(mut input: &[u8]) -> Vec<&[u8]> {
     parts
 }
 
-/// The stages of one protocol, or of both.
-fn stages(keep: impl Fn(&Stage) -> bool) -> Vec<&'static Stage> {
-    FROZEN.iter().chain(&*CHEATS).filter(|stage| keep(stage)).collect()
+/// The cases of one protocol, or of both.
+fn cases(keep: impl Fn(&Case) -> bool) -> Vec<&'static Case> {
+    FROZEN.iter().chain(&*CHEATS).filter(|case| keep(case)).collect()
 }
 
 /// The item that a byte of the input picks.

@@ -1,20 +1,19 @@
 //! Whole runs of real parties, in which one party's messages are edited before they are sealed.
 //!
-//! An input is two bytes that pick a stage and the cheater, and then [`Edit`]s.
+//! An input is two bytes that pick a case and the cheater, and then [`Edit`]s.
 
 use std::time::Duration;
 
-use hushsum::committee::dealing::Shared;
-use hushsum::committee::message::round::DEAL;
-use hushsum::committee::message::{Header, Kind};
-use hushsum::committee::{Aggregated, Keys};
+use hushsum::committee::Aggregated;
+use hushsum::committee::internals::round::DEAL;
+use hushsum::committee::internals::{Header, Kind, Shared};
 use hushsum::crypto::Secret;
 use hushsum::{Inputs, Options, Timeouts, Update};
-use hushsum_sim::committee::{Letter, Scene, Script, bracket, forge};
+use hushsum_sim::committee::{Batch, Outbound, Script, bracket, forge};
 use hushsum_sim::network::Transit;
 
-use super::{pick, stages};
-use crate::Stage;
+use super::{cases, pick};
+use crate::Case;
 use crate::faults::Fault;
 use crate::record::HOP;
 
@@ -103,36 +102,36 @@ impl Editor {
     }
 }
 
-/// Each stage without edits, and with one of each action.
-fn seeds(stages: &[&Stage]) -> Vec<Vec<u8>> {
-    let edited = |stage: u8| {
-        let edit = move |action: u8| vec![stage, action, (3 * action + stage) % 7, 0, action, 250, 255, 1];
-        (0..ACTIONS.len() as u8).map(edit).chain([vec![stage, 0]])
+/// Each case without edits, and with one of each action.
+fn seeds(cases: &[&Case]) -> Vec<Vec<u8>> {
+    let edited = |case: u8| {
+        let edit = move |action: u8| vec![case, action, (3 * action + case) % 7, 0, action, 250, 255, 1];
+        (0..ACTIONS.len() as u8).map(edit).chain([vec![case, 0]])
     };
-    (0..stages.len() as u8).flat_map(edited).collect()
+    (0..cases.len() as u8).flat_map(edited).collect()
 }
 
-fn sums() -> Vec<&'static Stage> {
-    stages(|stage| stage.has_server() && stage.parties() < 10)
+fn sums() -> Vec<&'static Case> {
+    cases(|case| case.has_server() && case.parties() < 10)
 }
 
 /// Everyone ends, and a result that has no cheater's upload in it is right. The cheater may be the server.
 pub fn sum(input: &[u8]) {
-    let [stage, cheater, edits @ ..] = input else { return };
-    let (stage, mut editor) = (*pick(&sums(), *stage), Editor::new(edits));
-    let cheater = usize::from(*cheater) % (stage.parties() + 1);
+    let [case, cheater, edits @ ..] = input else { return };
+    let (case, mut editor) = (*pick(&sums(), *case), Editor::new(edits));
+    let cheater = usize::from(*cheater) % (case.parties() + 1);
     let link = &mut |Transit { from, bytes, .. }: Transit| {
         Some(HOP + if from == cheater { editor.edit(bytes)? } else { Duration::ZERO })
     };
-    let mut outcomes = stage.play_sum(link, &mut []).outcomes;
+    let mut outcomes = case.play_sum(link, &mut []).outcomes;
     assert!(outcomes.iter().all(Option::is_some));
     let Some(Some(Ok(Some(sum)))) = outcomes.pop() else { return };
     if !sum.included.contains(&cheater) {
-        let updates: Vec<Update> = sum.included.iter().map(|&party| stage.updates[party].clone()).collect();
-        let job = stage.sum();
+        let updates: Vec<Update> = sum.included.iter().map(|&party| case.updates[party].clone()).collect();
+        let job = case.sum();
         let inputs = Inputs { base: job.session().base.as_ref(), ..Inputs::new(&updates) };
 
-        assert_eq!(sum.value, hushsum::plain(stage.rule, inputs, &Options::default()).unwrap());
+        assert_eq!(sum.value, hushsum::plain(case.rule, inputs, &Options::default()).unwrap());
     }
 }
 
@@ -141,33 +140,30 @@ pub fn sum_seeds() -> Vec<Vec<u8>> {
 }
 
 /// Those that take few steps, and have no other faulty party.
-fn short_searches() -> Vec<&'static Stage> {
-    stages(|stage| {
-        !stage.has_server()
-            && stage.committees().plan().passes() <= 2
-            && !matches!(stage.fault, Fault::Vanishes { .. })
+fn short_searches() -> Vec<&'static Case> {
+    cases(|case| {
+        !case.has_server()
+            && case.committees().plan().passes() <= 2
+            && !matches!(case.fault, Fault::Vanishes { .. })
     })
 }
 
 /// The honest parties all get the same result, inside the bracket, and blame none but the cheater.
 pub fn committees(input: &[u8]) {
-    let [stage, cheater, edits @ ..] = input else { return };
-    let stage = *pick(&short_searches(), *stage);
-    let (job, cheater) = (stage.committees(), usize::from(*cheater) % stage.parties());
-    let script = Edited { inner: stage.fault.script(), editor: Editor::new(edits) };
-    let run = stage.play_committees(Some((cheater, Box::new(script))), &mut |_| Some(HOP), &mut []);
+    let [case, cheater, edits @ ..] = input else { return };
+    let case = *pick(&short_searches(), *case);
+    let (job, cheater) = (case.committees(), usize::from(*cheater) % case.parties());
+    let script = Edited { inner: case.fault.script(), editor: Editor::new(edits) };
+    let run = case.play_committees(Some((cheater, Box::new(script))), &mut |_| Some(HOP), &mut []);
 
-    let honest = || (0..stage.parties()).filter(|&party| party != cheater);
+    let honest = || (0..case.parties()).filter(|&party| party != cheater);
     let result = |party: usize| run.outcomes[party].clone().expect("it ends").expect("it has a result");
     let results: Vec<Aggregated> = honest().map(result).collect();
     for Aggregated { value, excluded, .. } in &results {
         assert!(*value == results[0].value && excluded.iter().all(|&party| party == cheater));
     }
-    let resolution = match job.plan().keys() {
-        Keys::Linear(grid) | Keys::Mean(grid) => grid.step(),
-        _ => 0.0,
-    };
-    let updates: Vec<&Update> = honest().map(|party| &stage.updates[party]).collect();
+    let resolution = job.plan().definition().resolution().step().unwrap_or(0.0);
+    let updates: Vec<&Update> = honest().map(|party| &case.updates[party]).collect();
     assert!(bracket::distance(job.plan(), &updates, None, &results[0].value) <= resolution);
 }
 
@@ -181,31 +177,31 @@ struct Edited {
 }
 
 impl Script for Edited {
-    fn speak(&mut self, scene: &Scene, letters: &mut Vec<Letter>) {
-        self.inner.iter_mut().for_each(|inner| inner.speak(scene, letters));
-        letters.retain_mut(|letter| {
+    fn rewrite(&mut self, batch: &Batch, messages: &mut Vec<Outbound>) {
+        self.inner.iter_mut().for_each(|inner| inner.rewrite(batch, messages));
+        messages.retain_mut(|message| {
             let forgery = self.editor.due().into_iter().find(|edit| edit.action() == Action::Forge);
-            if let (Kind::Round(DEAL), Some(edit)) = (scene.kind, forgery) {
-                letter.body = forged(scene, edit, letter.seat).into();
+            if let (Kind::Round(DEAL), Some(edit)) = (batch.kind, forgery) {
+                message.body = forged(batch, edit, message.seat).into();
             }
-            let mut bytes = letter.body.to_vec();
+            let mut bytes = message.body.to_vec();
             let delay = self.editor.edit(&mut bytes);
-            letter.body = bytes.into();
-            delay.map(|delay| letter.delay += delay).is_some()
+            message.body = bytes.into();
+            delay.map(|delay| message.delay += delay).is_some()
         });
     }
 
-    fn hear(&mut self, from: usize, header: Header, body: &[u8]) {
-        self.inner.iter_mut().for_each(|inner| inner.hear(from, header, body));
+    fn observe(&mut self, from: usize, header: Header, body: &[u8]) {
+        self.inner.iter_mut().for_each(|inner| inner.observe(from, header, body));
     }
 }
 
 /// A dealing with one byte changed, under a true commitment and signature.
-fn forged(scene: &Scene, edit: Edit, seat: usize) -> Vec<u8> {
+fn forged(batch: &Batch, edit: Edit, seat: usize) -> Vec<u8> {
     let spoil = |bytes: &mut [u8]| bytes[edit.at(bytes.len())] ^= edit.value;
-    let context = scene.context();
+    let context = batch.context();
     let (bits, in_proof) = (forge::constant_bits(&context, true), edit.count >= 128);
-    let mut shared = Shared::new(&context, scene.seat(), &bits, &Secret::new([9; 32]));
+    let mut shared = Shared::new(&context, batch.seat(), &bits, &Secret::new([9; 32]));
     if !in_proof {
         shared.columns().take(1).for_each(|(_, column)| spoil(bytemuck::cast_slice_mut(column)));
     }
@@ -213,5 +209,5 @@ fn forged(scene: &Scene, edit: Edit, seat: usize) -> Vec<u8> {
     if in_proof {
         spoil(bytemuck::cast_slice_mut(&mut proved.proof));
     }
-    proved.sign(scene.identity)[seat].to_vec()
+    proved.sign(batch.identity)[seat].to_vec()
 }

@@ -1,15 +1,16 @@
 //! One real party in mid-run, to which everyone else may send anything. On committees the messages go in
 //! behind the channels, as from peers that hold their keys.
 //!
-//! An input is three bytes that pick a stage, a party and a step, and then messages, each after the byte
+//! An input is three bytes that pick a case, a party and a step, and then messages, each after the byte
 //! of its sender. An empty message ends a batch.
 
-use hushsum::committee::{Member, Party};
+use hushsum::committee::Party;
+use hushsum::committee::internals::Participant;
 use hushsum::{Envelope, Error, Machine, Protocol, Time, channel, sum};
 
-use super::{BREAK, parts, pick, stages};
+use super::{BREAK, cases, parts, pick};
 use crate::record::HOP;
-use crate::{Stage, Step};
+use crate::{Case, Step};
 
 /// In place of a sender: the batch comes when the party's time is up.
 const LATE: u8 = 255;
@@ -18,36 +19,33 @@ const LATE: u8 = 255;
 const SPAN: usize = 2;
 
 /// The honest parties to start from. In a tree, they are one from each level and the first.
-fn victims(stage: &Stage) -> Vec<usize> {
-    let Protocol::Committee(job) = stage.job.protocol() else { return vec![1] };
-    let committees = job.tree().committees();
+fn victims(case: &Case) -> Vec<usize> {
+    let Protocol::Committee(job) = case.job.protocol() else { return vec![1] };
+    let committees = &job.seating().committees;
     let levels = committees.chunk_by(|a, b| a.level == b.level);
-    let mut victims: Vec<usize> = levels.map(|level| *level[0].members.iter().max().unwrap()).collect();
+    let mut victims: Vec<usize> = levels.map(|level| level[0].members.iter().max().unwrap().0).collect();
     victims.push(1);
     victims
 }
 
-/// The stage, the party, its steps up to the chosen one, and the rest of the input.
-fn choose<'a>(
-    stages: &[&'static Stage],
-    input: &'a [u8],
-) -> Option<(&'static Stage, usize, usize, &'a [u8])> {
-    let (&[stage, party, step], rest) = input.split_first_chunk()?;
-    let stage = *pick(stages, stage);
-    Some((stage, *pick(&victims(stage), party), step.into(), rest))
+/// The case, the party, its steps up to the chosen one, and the rest of the input.
+fn choose<'a>(cases: &[&'static Case], input: &'a [u8]) -> Option<(&'static Case, usize, usize, &'a [u8])> {
+    let (&[case, party, step], rest) = input.split_first_chunk()?;
+    let case = *pick(cases, case);
+    Some((case, *pick(&victims(case), party), step.into(), rest))
 }
 
-fn step(stage: &'static Stage, party: usize, step: usize) -> &'static Step {
-    let steps = &stage.record().steps[party];
+fn step(case: &'static Case, party: usize, step: usize) -> &'static Step {
+    let steps = &case.record().steps[party];
     &steps[step % steps.len()]
 }
 
 /// One seed for each step of each victim. `rest` gets its steps from there on.
-fn seeds(stages: &[&Stage], rest: impl Fn(&Stage, usize, usize) -> Option<Vec<u8>>) -> Vec<Vec<u8>> {
+fn seeds(cases: &[&Case], rest: impl Fn(&Case, usize, usize) -> Option<Vec<u8>>) -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
-    for (at, stage) in (0..).zip(stages) {
-        for (which, party) in (0..).zip(victims(stage)) {
-            let seed = |step: u8| Some([vec![at, which, step], rest(stage, party, step.into())?].concat());
+    for (at, case) in (0..).zip(cases) {
+        for (which, party) in (0..).zip(victims(case)) {
+            let seed = |step: u8| Some([vec![at, which, step], rest(case, party, step.into())?].concat());
             seeds.extend((0..24).map_while(seed));
         }
     }
@@ -85,59 +83,59 @@ fn run_to_end(mut machine: impl Machine, mut now: Time, input: &[u8], longest: u
     panic!("it never ends");
 }
 
-fn sums() -> Vec<&'static Stage> {
-    stages(Stage::has_server)
+fn sums() -> Vec<&'static Case> {
+    cases(Case::has_server)
 }
 
 pub fn client(input: &[u8]) {
-    let Some((stage, party, at, rest)) = choose(&sums(), input) else { return };
-    let Step { now, saved, .. } = step(stage, party, at);
-    run_to_end(stage.restore_client(party, saved).unwrap(), *now, rest, stage.sum().plan().max_message_len());
+    let Some((case, party, at, rest)) = choose(&sums(), input) else { return };
+    let Step { now, saved, .. } = step(case, party, at);
+    run_to_end(case.restore_client(party, saved).unwrap(), *now, rest, case.sum().plan().max_message_len());
 }
 
 pub fn client_seeds() -> Vec<Vec<u8>> {
-    seeds(&sums(), |stage, party, at| {
-        encode_inboxes(&stage.record().steps[party], at, |step| step.inbox.clone())
+    seeds(&sums(), |case, party, at| {
+        encode_inboxes(&case.record().steps[party], at, |step| step.inbox.clone())
     })
 }
 
 /// A server cannot be saved, so its earlier steps are replayed.
 pub fn server(input: &[u8]) {
-    let Some((stage, _, at, rest)) = choose(&sums(), input) else { return };
-    let (steps, mut server) = (&stage.record().steps[stage.parties()], sum::Server::new(stage.sum()));
+    let Some((case, _, at, rest)) = choose(&sums(), input) else { return };
+    let (steps, mut server) = (&case.record().steps[case.parties()], sum::Server::new(case.sum()));
     let at = at % steps.len();
     steps[..at].iter().for_each(|step| server.receive(step.now, step.inbox.clone()));
-    run_to_end(server, steps[at].now, rest, stage.sum().plan().max_message_len());
+    run_to_end(server, steps[at].now, rest, case.sum().plan().max_message_len());
 }
 
 pub fn server_seeds() -> Vec<Vec<u8>> {
-    seeds(&sums(), |stage, _, at| {
-        encode_inboxes(&stage.record().steps[stage.parties()], at, |step| step.inbox.clone())
+    seeds(&sums(), |case, _, at| {
+        encode_inboxes(&case.record().steps[case.parties()], at, |step| step.inbox.clone())
     })
 }
 
-fn committees() -> Vec<&'static Stage> {
-    stages(|stage| !stage.has_server())
+fn committees() -> Vec<&'static Case> {
+    cases(|case| !case.has_server())
 }
 
 pub fn member(input: &[u8]) {
-    let Some((stage, party, at, rest)) = choose(&committees(), input) else { return };
-    let Step { now, saved, .. } = step(stage, party, at);
-    let (member, _) = unseal(stage.restore_party(party, saved).unwrap(), *now, Vec::new());
-    run_to_end(member, *now, rest, stage.committees().plan().max_message_len() - channel::OVERHEAD);
+    let Some((case, party, at, rest)) = choose(&committees(), input) else { return };
+    let Step { now, saved, .. } = step(case, party, at);
+    let (member, _) = unseal(case.restore_party(party, saved).unwrap(), *now, Vec::new());
+    run_to_end(member, *now, rest, case.committees().plan().max_message_len() - channel::OVERHEAD);
 }
 
 pub fn member_seeds() -> Vec<Vec<u8>> {
-    seeds(&committees(), |stage, party, at| {
+    seeds(&committees(), |case, party, at| {
         let read = |step: &Step| {
-            unseal(stage.restore_party(party, &step.saved).unwrap(), step.now, step.inbox.clone()).1
+            unseal(case.restore_party(party, &step.saved).unwrap(), step.now, step.inbox.clone()).1
         };
-        encode_inboxes(&stage.record().steps[party], at, read)
+        encode_inboxes(&case.record().steps[party], at, read)
     })
 }
 
 /// Takes the member out of its channels, and lets them open an inbox.
-fn unseal(party: Party, now: Time, inbox: Vec<Envelope>) -> (Member, Vec<Envelope>) {
+fn unseal(party: Party, now: Time, inbox: Vec<Envelope>) -> (Participant, Vec<Envelope>) {
     let (mut inner, mut opened) = (None, Vec::new());
     let tap = Tap(&mut opened);
     let mut channels = party.wrap(|member| {
@@ -177,17 +175,17 @@ impl Machine for Tap<'_> {
 
 /// Only a state that the party really saved is restored. Even under a forged checksum, reading one is safe.
 pub fn saved(input: &[u8]) {
-    let Some((stage, party, _, saved)) = choose(&stages(|_| true), input) else { return };
-    let is_genuine = stage.record().steps[party].iter().any(|step| step.saved == saved);
-    assert_eq!(stage.restore(party, saved).is_ok(), is_genuine);
+    let Some((case, party, _, saved)) = choose(&cases(|_| true), input) else { return };
+    let is_genuine = case.record().steps[party].iter().any(|step| step.saved == saved);
+    assert_eq!(case.restore(party, saved).is_ok(), is_genuine);
 
-    let digest = stage.job.digest();
+    let digest = case.job.digest();
     let state = &saved[..saved.len().saturating_sub(blake3::OUT_LEN)];
     let checksum = blake3::keyed_hash(digest, &[&(party as u64).to_le_bytes(), state].concat());
-    let forged = stage.restore(party, &[state, checksum.as_bytes()].concat());
+    let forged = case.restore(party, &[state, checksum.as_bytes()].concat());
     assert!(forged.is_ok() || !is_genuine);
 }
 
 pub fn saved_seeds() -> Vec<Vec<u8>> {
-    seeds(&stages(|_| true), |stage, party, at| Some(stage.record().steps[party].get(at)?.saved.clone()))
+    seeds(&cases(|_| true), |case, party, at| Some(case.record().steps[party].get(at)?.saved.clone()))
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use hushsum::PROTOCOL_VERSION;
-use hushsum_harness::{DELIVERY, federation, stage};
+use hushsum_harness::{DELIVERY, case, federation};
 use hushsum_net::federation::Section;
 use hushsum_net::harness::Ends;
 use hushsum_net::{Difference, Federation, Reason};
@@ -24,11 +24,11 @@ fn federation_of(ends: Ends) -> Federation {
 fn every_frame_is_frozen_and_understood() {
     let mut text = String::new();
     for (name, ends) in NAMES.iter().zip(Ends::ALL) {
-        let (federation, said) = (federation_of(ends), ends.speak(&federation_of(ends)));
+        let (federation, said) = (federation_of(ends), ends.transcript(&federation_of(ends)));
         _ = writeln!(text, "{name}: {}", hex::encode(&said));
         assert_eq!(ends.listen(&federation, &said), Reason::Disconnected, "{name}");
     }
-    let (messages, value) = (&DELIVERY.messages, &stage("mean").record().value);
+    let (messages, value) = (&DELIVERY.messages, &case("mean").record().value);
     messages.iter().for_each(|message| _ = writeln!(text, "result: {}", hex::encode(message)));
     let messages: Vec<&[u8]> = messages.iter().map(Vec::as_slice).collect();
     assert_eq!(DELIVERY.download(&messages).as_ref(), Some(value));
@@ -52,7 +52,7 @@ fn bad_frames_end_the_connection() {
         ("an id of 257 bytes", format!("1601000000018102{}{attempt}00", "61".repeat(257))),
     ];
     for ends in Ends::ALL {
-        let (federation, said) = (federation_of(ends), ends.speak(&federation_of(ends)));
+        let (federation, said) = (federation_of(ends), ends.transcript(&federation_of(ends)));
         let after_frame =
             |at: usize| at + 4 + u32::from_le_bytes(said[at..at + 4].try_into().unwrap()) as usize;
         let start = &said[..after_frame(after_frame(GREETING))];

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use hushsum::{InputError, Rule};
-use hushsum_harness::{FROZEN, Record, Sent, Stage, stage};
+use hushsum_harness::{Case, FROZEN, Record, Sent, case};
 
 use strum::VariantArray;
 
@@ -12,7 +12,7 @@ use crate::{check, released};
 /// The party whose saved states are frozen.
 const SAVER: usize = 1;
 
-/// The stages of which one state is spelled out.
+/// The cases of which one state is spelled out.
 const SPELLED: [&str; 2] = ["mean", "complaint"];
 
 fn hash(items: impl Iterator<Item = Vec<u8>>) -> String {
@@ -21,10 +21,10 @@ fn hash(items: impl Iterator<Item = Vec<u8>>) -> String {
 }
 
 /// The first message of party 0 and of the server, a hash of each instant's messages, and the result.
-fn transcript(stage: &Stage) -> String {
-    let Record { sent, value, missing, .. } = stage.record();
+fn transcript(case: &Case) -> String {
+    let Record { sent, value, missing, .. } = case.record();
     let mut text = String::new();
-    for (label, from) in [("party 0 opens", 0), ("the server opens", stage.parties())] {
+    for (label, from) in [("party 0 opens", 0), ("the server opens", case.parties())] {
         if let Some(first) = sent.iter().find(|sent| sent.from == from) {
             _ = writeln!(text, "{label}: {}", hex::encode(&first.bytes));
         }
@@ -42,21 +42,21 @@ fn transcript(stage: &Stage) -> String {
 
 #[test]
 fn every_message_of_every_run_is_frozen() {
-    FROZEN.iter().for_each(|stage| check(&stage.name, &transcript(stage)));
+    FROZEN.iter().for_each(|case| check(&case.name, &transcript(case)));
 }
 
 /// A vector that missed its path would freeze nothing of it.
 #[test]
 fn the_runs_take_the_paths_that_they_are_named_for() {
-    for stage in &*FROZEN {
-        let loses_a_party = ["dropout", "ring", "exit", "conviction", "equivocation"].contains(&&*stage.name);
-        assert_eq!(stage.record().missing, if loses_a_party { vec![0] } else { vec![] }, "{}", stage.name);
+    for case in &*FROZEN {
+        let loses_a_party = ["dropout", "ring", "exit", "conviction", "equivocation"].contains(&&*case.name);
+        assert_eq!(case.record().missing, if loses_a_party { vec![0] } else { vec![] }, "{}", case.name);
     }
-    assert!(Rule::VARIANTS.iter().all(|rule| FROZEN.iter().any(|stage| stage.rule == *rule)));
-    let steps = |name| stage(name).record().steps[SAVER].len();
+    assert!(Rule::VARIANTS.iter().all(|rule| FROZEN.iter().any(|case| case.rule == *rule)));
+    let steps = |name| case(name).record().steps[SAVER].len();
     assert!(steps("complaint") > steps("quantile") + 10);
-    assert!(stage("ring").sum().plan().ring().is_some());
-    assert_eq!(stage("tree").committees().plan().tree().levels, [4, 2, 1]);
+    assert!(case("ring").sum().plan().ring().is_some());
+    assert_eq!(case("tree").committees().plan().tree().levels, [4, 2, 1]);
 }
 
 /// A state starts with the version of its format.
@@ -68,22 +68,22 @@ fn states_name(saved: &[u8]) -> String {
 #[test]
 fn every_saved_state_is_frozen() {
     let mut text = String::new();
-    for stage in &*FROZEN {
-        let steps = &stage.record().steps[SAVER];
+    for case in &*FROZEN {
+        let steps = &case.record().steps[SAVER];
         let hash = hash(steps.iter().map(|step| step.saved.clone()));
-        _ = writeln!(text, "{}, {} states: {hash}", stage.name, steps.len());
+        _ = writeln!(text, "{}, {} states: {hash}", case.name, steps.len());
     }
     for name in SPELLED {
-        _ = writeln!(text, "{name}: {}", hex::encode(&stage(name).record().steps[SAVER][3].saved));
+        _ = writeln!(text, "{name}: {}", hex::encode(&case(name).record().steps[SAVER][3].saved));
     }
-    check(&states_name(&stage("mean").record().steps[SAVER][0].saved), &text);
+    check(&states_name(&case("mean").record().steps[SAVER][0].saved), &text);
 }
 
 #[test]
 fn a_state_that_is_cut_short_altered_foreign_or_old_is_refused() {
     for name in SPELLED {
-        let saved = &stage(name).record().steps[SAVER][3].saved;
-        let refused = |party, saved: &[u8]| stage(name).restore(party, saved) == Err(InputError::SavedState);
+        let saved = &case(name).record().steps[SAVER][3].saved;
+        let refused = |party, saved: &[u8]| case(name).restore(party, saved) == Err(InputError::SavedState);
         for at in 0..saved.len() {
             let altered = [&saved[..at], &[saved[at] ^ 1], &saved[at + 1..]].concat();
             assert!(refused(SAVER, &saved[..at]) && refused(SAVER, &altered), "{name} at {at}");

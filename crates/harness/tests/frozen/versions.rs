@@ -2,7 +2,7 @@
 
 use hushsum::sum::{Absence, Refusal, Server};
 use hushsum::{AggregationError, Envelope, Error, Machine, Time};
-use hushsum_harness::stage;
+use hushsum_harness::case;
 use hushsum_sim::network::{Network, instant};
 
 use crate::released;
@@ -35,18 +35,18 @@ fn assert_refusal<T>(outcome: Result<T, Error>, expected: impl Into<Error>) {
 #[test]
 fn a_client_and_a_server_refuse_an_earlier_version_at_once() {
     let [client, server] = ["party 0 opens", "the server opens"].map(|label| released("mean", label));
-    let (when, outcome) = outcome_after(stage("mean").client(0), from(4..5, &server));
+    let (when, outcome) = outcome_after(case("mean").client(0), from(4..5, &server));
     assert_refusal(outcome, Refusal::OtherVersion);
-    let (then, outcome) = outcome_after(Server::new(stage("mean").sum()), from(0..4, &client));
+    let (then, outcome) = outcome_after(Server::new(case("mean").sum()), from(0..4, &client));
     assert_refusal(outcome, AggregationError::OtherVersion { parties: vec![0, 1, 2, 3] });
     assert_eq!([when, then], [Time::ZERO; 2]);
 }
 
 #[test]
 fn a_sum_goes_on_without_one_earlier_client_and_says_why() {
-    let (stage, mut server) = (stage("mean"), Server::new(stage("mean").sum()));
+    let (case, mut server) = (case("mean"), Server::new(case("mean").sum()));
     server.receive(Time::ZERO, from(0..1, &released("mean", "party 0 opens")));
-    let mut clients = [1, 2, 3].map(|party| (party, stage.client(party)));
+    let mut clients = [1, 2, 3].map(|party| (party, case.client(party)));
     for _ in 0..5 {
         let outbox = server.send_all();
         for (party, client) in &mut clients {
@@ -63,14 +63,14 @@ fn a_sum_goes_on_without_one_earlier_client_and_says_why() {
 #[test]
 fn a_party_names_the_peers_of_an_earlier_version() {
     let hellos = from(0..2, &released("sign", "party 0 opens"));
-    let (_, outcome) = outcome_after(stage("sign").party(3), hellos);
+    let (_, outcome) = outcome_after(case("sign").party(3), hellos);
     assert_refusal(outcome, AggregationError::OtherVersion { parties: vec![0, 1] });
 }
 
 #[test]
 fn a_committee_goes_on_without_one_earlier_party() {
-    let (stage, hello, mut network) = (stage("sign"), released("sign", "party 0 opens"), Network::default());
-    (0..4).for_each(|party| network.add(0, move || Ok(stage.party(party))));
+    let (case, hello, mut network) = (case("sign"), released("sign", "party 0 opens"), Network::default());
+    (0..4).for_each(|party| network.add(0, move || Ok(case.party(party))));
     let run = network.run(
         &mut |transit| {
             if transit.from == 0 {

@@ -48,7 +48,7 @@ impl Ends {
     }
 
     /// All that the speaker says in a short aggregation, from its greeting to its goodbye.
-    pub fn speak(self, federation: &Federation) -> Vec<u8> {
+    pub fn transcript(self, federation: &Federation) -> Vec<u8> {
         let [me, peer] = self.numbers(federation);
         let (mut endpoint, now) =
             (started(&Shared::new(federation.clone(), me, self.speaker), peer), Instant::now());

@@ -1,7 +1,8 @@
 //! The traffic of a run without faults, counted element by element.
 
 use hushsum::chance::Hypergeometric;
-use hushsum::committee::{Alternatives, MAX_MEMBERS, Plan, TreeShape};
+use hushsum::committee::internals::{MAX_MEMBERS, TreeShape};
+use hushsum::committee::{Alternatives, Plan};
 use hushsum::{Cost, InputError, Setting, Traffic};
 use hushsum_math::F;
 
@@ -38,7 +39,7 @@ impl Load {
         let segment = |first| {
             schedule
                 .alike_steps(first)
-                .map(|(step, steps)| (schedule.active(first, step) * steps) as f64)
+                .map(|(step, steps)| (schedule.active(first, step).iter().sum::<usize>() * steps) as f64)
                 .sum::<f64>()
         };
         let values = schedule.alike_segments().map(|(first, copies)| copies as f64 * segment(first)).sum();

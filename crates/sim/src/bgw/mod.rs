@@ -13,7 +13,8 @@ mod privacy;
 mod steps;
 mod vss;
 
-use hushsum::committee::{Aggregated, Alternatives, Engine, Failure, Input, Job, Plan, Search, Sizing};
+use hushsum::committee::internals::{CostModel, Input, Sizing, Voter};
+use hushsum::committee::{Aggregated, Alternatives, Failure, Job, Plan};
 use hushsum::{AggregationError, Cost, Error, InputError, Layout, Options, Rule, Setting, Update};
 use rand::prelude::*;
 
@@ -24,7 +25,7 @@ use pass::Committees;
 
 use crate::committee::{Cheat, cheaters, check_inputs, extreme, finish};
 use crate::network::Usage;
-use crate::{Finished, Stage};
+use crate::{Finished, Setup};
 
 /// Chooses the safe tree on which this engine has the least traffic at the busiest party.
 pub fn plan(rule: Rule, parties: usize, layout: &Layout, options: &Options) -> Result<Plan, InputError> {
@@ -39,7 +40,7 @@ pub fn plan(rule: Rule, parties: usize, layout: &Layout, options: &Options) -> R
 #[derive(Debug)]
 struct Bgw;
 
-impl Engine for Bgw {
+impl CostModel for Bgw {
     fn effort(&self, plan: &Plan) -> f64 {
         cost::busiest(plan)
     }
@@ -60,12 +61,12 @@ impl Engine for Bgw {
     }
 }
 
-pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
-    let (cheat, cheaters) = (stage.scenario.cheat::<Cheat>()?, cheaters(&stage, &plan));
-    let Stage { scenario, inputs, session, mut rng, progress, .. } = stage;
+pub(crate) fn run(plan: Plan, setup: Setup) -> Result<Finished, Error> {
+    let (cheat, cheaters) = (setup.scenario.cheat::<Cheat>()?, cheaters(&setup, &plan));
+    let Setup { scenario, inputs, session, mut rng, progress, .. } = setup;
     let job = Job::new(plan, session)?;
     check_inputs(&job, inputs.updates)?;
-    let (plan, task) = (job.plan(), job.task());
+    let (plan, codec) = (job.plan(), job.codec());
 
     let role = |party: usize| match cheat.filter(|_| cheaters.contains(&party)) {
         _ if scenario.drop.contains(&party) => Way::Absent,
@@ -76,24 +77,31 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
     let party = |(party, update): (usize, &Update)| {
         let is_extreme = matches!(roles[party], Way::Cheat(Cheat::Extreme | Cheat::Mixed));
         let update = if is_extreme { extreme(&job, update) } else { update.clone() };
-        (Input::new(plan, update), Search::new(task.layout))
+        (Input::new(plan.definition(), update), Voter::new(codec.layout))
     };
-    let mut parties: Vec<(Input, Search)> = inputs.updates.iter().enumerate().map(party).collect();
+    let mut parties: Vec<(Input, Voter)> = inputs.updates.iter().enumerate().map(party).collect();
 
-    let (mut committees, mut ways) = (Committees::new(&job), roles.clone());
+    let members = job
+        .seating()
+        .committees
+        .iter()
+        .map(|committee| committee.members.iter().map(|party| party.0).collect());
+    let members: Vec<Vec<usize>> = members.collect();
+    let (mut committees, mut ways) = (Committees::new(&job, &members), roles.clone());
     let (mut usage, mut rounds) = (vec![Usage::default(); roles.len()], 0);
     let whims = &mut StdRng::from_seed(*rng.secret().expose());
     for pass in std::iter::successors(plan.schedule().first(), |&pass| plan.schedule().next(pass)) {
         ways.iter_mut().zip(&roles).for_each(|(way, role)| *way = role.next(*way, plan.passes(), whims));
+        let segment = plan.schedule().segment(pass.segment);
         let mut net = Net::new(&ways, rng.fork());
-        let votes = net.side_by_side(parties.iter_mut().enumerate(), |net, (party, (input, search))| {
-            net.at(party, || Ok(search.vote(task, Some(input), pass)?.remove(0)))
+        let votes = net.side_by_side(parties.iter_mut().enumerate(), |net, (party, (input, voter))| {
+            net.at(party, || Ok(voter.vote(codec, Some(input), &segment, pass.step)?.remove(0)))
         });
         let votes = votes.into_iter().collect::<Result<Vec<_>, InputError>>()?;
         let mut progress = |part| progress((f64::from(pass.index) + part) / plan.passes() as f64);
         let verdicts = committees.play(&mut net, pass, &votes, &mut progress)?;
-        let advanced = net.side_by_side(parties.iter_mut().enumerate(), |net, (party, (_, search))| {
-            net.at(party, || search.advance(task, pass, &verdicts[party]))
+        let advanced = net.side_by_side(parties.iter_mut().enumerate(), |net, (party, (_, voter))| {
+            net.at(party, || voter.follow(codec, &segment, pass.step, &verdicts[party].words, roles.len()))
         });
         advanced.into_iter().collect::<Result<(), _>>()?;
         rounds += net.rounds;
@@ -104,7 +112,7 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
     let honest: Vec<usize> = (0..roles.len()).filter(|&party| roles[party] == Way::Honest).collect();
     let excluded: Vec<usize> = (0..roles.len()).filter(|&party| committees.excluded[party]).collect();
     let result = |&party: &usize| {
-        let (value, counted) = (parties[party].1.finish(task.layout), roles.len() - excluded.len());
+        let (value, counted) = (parties[party].1.finish(codec.layout), roles.len() - excluded.len());
         Aggregated { value, counted, excluded: excluded.clone(), rounds }
     };
     let results: Vec<Aggregated> = honest.iter().map(result).collect();
@@ -117,9 +125,9 @@ pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
 
 /// With too few members no dealer finds enough consent, and the honest ones would get the blame.
 fn check_attendance(job: &Job, roles: &[Way]) -> Result<(), Failure> {
-    job.tree().committees().iter().try_for_each(|committee| {
+    job.seating().committees.iter().try_for_each(|committee| {
         let members = committee.members.len();
-        let stayed = committee.members.iter().filter(|&&party| roles[party] != Way::Absent).count();
+        let stayed = committee.members.iter().filter(|&&party| roles[party.0] != Way::Absent).count();
         let needed = members - job.plan().tree().tolerated;
         if stayed < needed { Err(Failure::TooFew { stayed, members, needed }) } else { Ok(()) }
     })

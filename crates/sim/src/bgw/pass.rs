@@ -1,6 +1,7 @@
 //! One step of the search: bits in at the base, counts up the tree, and the verdict down.
 
-use hushsum::committee::{Failure, Job, Pass, Verdict};
+use hushsum::committee::internals::{CommitteeId, Limb, PartyId, Pass, Verdict};
+use hushsum::committee::{Failure, Job};
 use hushsum::{AggregationError, OnExit};
 use hushsum_math::{Code, Domain, F, Wiped, bits, vector};
 
@@ -30,11 +31,12 @@ struct Count {
 }
 
 impl<'a> Committees<'a> {
-    pub fn new(job: &'a Job) -> Self {
+    /// `members` has each committee's parties.
+    pub fn new(job: &'a Job, members: &'a [Vec<usize>]) -> Self {
         let shape = job.plan().tree();
         let domain = Domain::new(shape.members(0)[1] + shape.tolerated + 1);
         let code = |members: &[usize], slots| Code::new(&domain, members.len(), shape.tolerated, slots);
-        let seated = job.tree().committees().iter().map(|committee| &committee.members[..]);
+        let seated = members.iter().map(Vec::as_slice);
         let products = seated.clone().take(shape.levels[0]).map(|members| code(members, shape.tolerated + 1));
         Self {
             job,
@@ -56,7 +58,7 @@ impl<'a> Committees<'a> {
         progress: &mut dyn FnMut(f64) -> bool,
     ) -> Result<Vec<Verdict>, AggregationError> {
         let (job, base) = (self.job, self.products.len());
-        let tree = job.tree().committees();
+        let tree = &job.seating().committees;
         if pass.step == 0 {
             self.last_votes = vec![Vec::new(); votes.len()];
         }
@@ -83,9 +85,17 @@ impl<'a> Committees<'a> {
         let decided = net.side_by_side([root], |net, root| {
             let totals = steps::open(net, root, &count.shares)?;
             Ok(net.each(root, |seat| {
-                let mut counts: Vec<u32> = totals[seat].iter().map(|total| total.value()).collect();
-                let upper = job.task().upper_halves(pass, &mut counts, self.absent[seat]);
-                let halves = (0..counts.len()).map(|at| F::new((!upper[at / 64] >> (at % 64) & 1) as u32));
+                let counts = Vec::from_iter(totals[seat].iter().map(|total| total.value())).into();
+                let (codec, first) =
+                    (job.codec(), job.plan().schedule().segment(pass.segment).coordinates.start);
+                let upper = codec.rule.reduction().decide(
+                    codec,
+                    first,
+                    vec![Limb { shift: 0, totals: counts }],
+                    self.absent[seat],
+                );
+                let halves =
+                    (0..totals[seat].len()).map(|at| F::new((!upper[at / 64] >> (at % 64) & 1) as u32));
                 [count.excluded[seat][0]].into_iter().chain(halves).collect::<Vec<F>>()
             }))
         });
@@ -93,14 +103,14 @@ impl<'a> Committees<'a> {
         let mut first = tree.len() - 1;
         for &children in levels.iter().rev().skip(1) {
             let told = net.side_by_side(first - children..first, |net, child| {
-                let parent = tree[child].parent.expect("only the root has none");
+                let parent = tree[child].parent.expect("only the root has none").0;
                 steps::tell(net, self.rooms[parent].members, &known[parent - first], &self.rooms[child])
             });
             (known, first) = (told.into_iter().collect::<Result<_, _>>()?, first - children);
         }
 
         let verdict = |party: usize| {
-            let place = job.tree().places(party).next().expect("everyone has a base seat");
+            let place = job.seating().places(PartyId(party)).next().expect("everyone has a base seat");
             net.at(party, || {
                 let stated: Vec<u32> =
                     known[place.committee][place.seat].iter().map(|part| part.value()).collect();
@@ -160,13 +170,16 @@ impl<'a> Committees<'a> {
     /// A committee takes over its children's counts, and adds them.
     fn gather(&self, net: &mut Net, parent: usize, counts: &[Count]) -> Result<Count, Failure> {
         let room = &self.rooms[parent];
-        let handed = net.side_by_side(self.job.committee(parent).children.clone(), |net, child| {
-            let (Room { members, code }, count) = (&self.rooms[child], &counts[child]);
-            let excluded = steps::tell(net, members, &count.excluded, room)?;
-            // That number travels with the first round of the shares.
-            net.rounds -= 1;
-            Ok(Count { shares: steps::reshare(net, members, code, &count.shares, room)?, excluded })
-        });
+        let handed = net.side_by_side(
+            &self.job.committee(CommitteeId(parent)).children,
+            |net, &CommitteeId(child)| {
+                let (Room { members, code }, count) = (&self.rooms[child], &counts[child]);
+                let excluded = steps::tell(net, members, &count.excluded, room)?;
+                // That number travels with the first round of the shares.
+                net.rounds -= 1;
+                Ok(Count { shares: steps::reshare(net, members, code, &count.shares, room)?, excluded })
+            },
+        );
         let handed = handed.into_iter().collect::<Result<Vec<Count>, Failure>>()?;
         let values = handed[0].shares[0].len();
         Ok(Count {

@@ -1,6 +1,6 @@
 //! What a committee rule promises, computed in float64 with none of the protocol's code.
 
-use hushsum::committee::{Keys, Plan};
+use hushsum::committee::Plan;
 use hushsum::{DType, Rule, Tensor, Update};
 use hushsum_math::simd::vectorized;
 use rayon::prelude::*;
@@ -26,10 +26,12 @@ pub fn distance(plan: &Plan, honest: &[&Update], base: Option<&Update>, result: 
             base: base.map_or_else(zeros, read),
             result: read(result),
         };
-        match (plan.rule(), plan.keys()) {
-            (Rule::Median | Rule::Quantile | Rule::Sign, _) => block.beyond_the_ranks(plan, so_far),
-            (Rule::BoundedMean, Keys::Mean(grid)) => block.beyond_the_mean(plan, grid.range).max(so_far),
-            (Rule::BoundedMean | Rule::Sum | Rule::Mean, _) => unreachable!("no committee has such a plan"),
+        let range = plan.definition().resolution().range;
+        match plan.rule() {
+            Rule::Median | Rule::Quantile => block.clamped(range).beyond_the_ranks(plan, so_far),
+            Rule::Sign => block.signs().beyond_the_ranks(plan, so_far),
+            Rule::BoundedMean => block.beyond_the_mean(plan, range.expect("it has a range")).max(so_far),
+            Rule::Sum | Rule::Mean => unreachable!("no committee has such a plan"),
         }
     };
     starts.collect::<Vec<_>>().into_par_iter().fold(|| 0.0, farthest).reduce(|| 0.0, f64::max)
@@ -59,11 +61,11 @@ impl Block {
     }
 
     /// The greater of `so_far` and this block's distance.
-    fn beyond_the_ranks(mut self, plan: &Plan, so_far: f64) -> f64 {
-        self.confine(plan.keys());
-        let honest = self.inputs.len();
-        let high = (plan.rank() - 1).min(honest - 1);
-        let low = (plan.lowest_rank() - 1).saturating_sub(plan.parties() - honest).min(high);
+    fn beyond_the_ranks(&self, plan: &Plan, so_far: f64) -> f64 {
+        let (honest, ranks) =
+            (self.inputs.len(), plan.definition().reduction().ranks().expect("it is a search"));
+        let high = (ranks.end() - 1).min(honest - 1);
+        let low = (ranks.start() - 1).saturating_sub(plan.parties() - honest).min(high);
 
         // Counting is far cheaper than sorting, and shows that most coordinates are no farther than others were.
         let mut far = vec![[0u32; 2]; self.result.len()];
@@ -86,26 +88,34 @@ impl Block {
         })
     }
 
-    /// Replaces each input by what the rule would give if all parties held it.
-    fn confine(&mut self, keys: Keys) {
-        let reach = match keys {
-            Keys::Sign => 1.0,
-            Keys::Linear(grid) if !keys.is_exact(self.dtype) => grid.range,
-            _ => return,
-        };
+    /// The same, with each float input clamped to the `range` around the base.
+    fn clamped(self, range: Option<f64>) -> Self {
+        let Some(range) = range.filter(|_| self.dtype.is_float()) else { return self };
+        self.map_inputs(range, |value, [low, _, high]| value.max(low).min(high))
+    }
+
+    /// The same, with each input one step from the base in its direction.
+    fn signs(self) -> Self {
+        self.map_inputs(1.0, |value, [low, base, high]| {
+            if value > base {
+                high
+            } else if value < base {
+                low
+            } else {
+                base
+            }
+        })
+    }
+
+    /// Replaces each input, given the base and the values `reach` below and above it.
+    fn map_inputs(mut self, reach: f64, replace: impl Fn(f64, [f64; 3]) -> f64) -> Self {
         let [lows, highs] = [-reach, reach].map(|step| self.rounded(|at| self.base[at] + step));
         for values in &mut self.inputs {
             for (((value, &base), &low), &high) in values.iter_mut().zip(&self.base).zip(&lows).zip(&highs) {
-                let sign = if *value > base {
-                    high
-                } else if *value < base {
-                    low
-                } else {
-                    base
-                };
-                *value = if let Keys::Sign = keys { sign } else { value.max(low).min(high) };
+                *value = replace(*value, [low, base, high]);
             }
         }
+        self
     }
 
     /// A bound for each coordinate, as the dtype can hold it.

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hushsum::committee::complaint::{Accusation, Answer, Evidence, Pieces};
-use hushsum::committee::message::round::*;
-use hushsum::committee::message::{Accuse, Claim, Confirm, Forward, Header, Kind};
-use hushsum::committee::{Job, Keys};
+use hushsum::committee::Job;
+use hushsum::committee::internals::round::*;
+use hushsum::committee::internals::{
+    Accusation, Accuse, Answer, Claim, CommitteeId, Confirm, Evidence, Forward, Header, Kind, Pieces, SeatId,
+};
 use hushsum::crypto::{Digest, Secret};
 use hushsum::{DType, Tensor, Update, wire};
 use hushsum_math::{F, Wiped};
 use rand::prelude::*;
 use strum::VariantArray;
 
-use super::{Letter, Scene, Script, forge};
+use super::{Batch, Outbound, Script, forge};
 
 /// A way to cheat in a committee rule.
 #[derive(
@@ -59,7 +60,7 @@ pub enum Cheat {
 
 /// What a cheater remembers of one agreement.
 #[derive(Default)]
-struct Plot {
+struct Attack {
     way: Option<Cheat>,
     /// The dealing that it stands by, if that is not the honest member's.
     forged: Vec<Wiped<u8>>,
@@ -73,7 +74,7 @@ pub struct Cheater {
     rng: StdRng,
     key: [u8; 32],
     /// By pass and committee.
-    plots: BTreeMap<(u32, usize), Plot>,
+    attacks: BTreeMap<(u32, CommitteeId), Attack>,
     silent: bool,
 }
 
@@ -81,30 +82,30 @@ impl Cheater {
     /// A cheater whose choices follow from the `seed`. Its input is the caller's business; see [`extreme`].
     pub fn new(cheat: Cheat, seed: &Secret) -> Self {
         let mut rng = StdRng::from_seed(*seed.expose());
-        Self { cheat, key: rng.random(), rng, plots: BTreeMap::new(), silent: false }
+        Self { cheat, key: rng.random(), rng, attacks: BTreeMap::new(), silent: false }
     }
 
-    fn deal(&mut self, way: Cheat, scene: &Scene, letters: &mut [Letter]) -> Vec<Wiped<u8>> {
-        let (context, secret) = (scene.context(), Secret::new(self.rng.random()));
+    fn deal(&mut self, way: Cheat, batch: &Batch, messages: &mut [Outbound]) -> Vec<Wiped<u8>> {
+        let (context, secret) = (batch.context(), Secret::new(self.rng.random()));
         // Up to t victims cannot outvote the dealer, so they must be served another way.
         let count = self.rng.random_range(1..=context.code.tolerated + usize::from(way != Cheat::Garble));
-        let unseeded = letters
+        let unseeded = messages
             .iter()
-            .map(|letter| letter.seat)
-            .filter(|&seat| !context.code.is_seeded(scene.seat(), seat));
+            .map(|message| message.seat)
+            .filter(|&seat| !context.is_seeded(batch.seat(), SeatId(seat)));
         let victims: Vec<usize> = unseeded.sample(&mut self.rng, count);
         let forged = match way {
-            Cheat::NonBits => forge::non_bits(scene, context.code.members as u32, &secret),
-            Cheat::OffPolynomial => forge::off_the_polynomial(scene, self.rng.random(), &secret, &victims),
-            Cheat::Equivocate => forge::valid(scene, self.rng.random(), &secret),
+            Cheat::NonBits => forge::non_bits(batch, context.code.members as u32, &secret),
+            Cheat::OffPolynomial => forge::off_the_polynomial(batch, self.rng.random(), &secret, &victims),
+            Cheat::Equivocate => forge::valid(batch, self.rng.random(), &secret),
             Cheat::Garble | Cheat::WithholdAnswers => Vec::new(),
             _ => return Vec::new(),
         };
-        for letter in letters.iter_mut().filter(|letter| !letter.body.is_empty()) {
-            match (forged.get(letter.seat), victims.contains(&letter.seat)) {
+        for message in messages.iter_mut().filter(|message| !message.body.is_empty()) {
+            match (forged.get(message.seat), victims.contains(&message.seat)) {
                 (Some(_), false) if way == Cheat::Equivocate => {}
-                (Some(dealing), _) => letter.body = dealing.clone(),
-                (None, true) => letter.body[0] ^= 1,
+                (Some(dealing), _) => message.body = dealing.clone(),
+                (None, true) => message.body[0] ^= 1,
                 (None, false) => {}
             }
         }
@@ -112,49 +113,51 @@ impl Cheater {
     }
 
     /// Keeps the honest member inside from giving the forged dealing away, and answers from that one.
-    fn stand_by(&mut self, plot: &Plot, scene: &Scene, round: u32, letters: &mut [Letter]) {
-        let (context, secret) = (scene.context(), Secret::new(self.key));
-        for letter in letters {
+    fn stand_by(&mut self, attack: &Attack, batch: &Batch, round: u32, messages: &mut [Outbound]) {
+        let (context, secret) = (batch.context(), Secret::new(self.key));
+        for message in messages {
             match round {
-                ACCUSE => letter.write(&Accuse::default()),
+                ACCUSE => message.write(&Accuse::default()),
                 ANSWER => {
-                    let from = scene.job.committee(scene.committee).members[letter.seat];
+                    let from = batch.members()[message.seat].0;
                     let asked =
-                        plot.asks.iter().filter(|(party, _)| *party == from).flat_map(|(_, asked)| asked);
+                        attack.asks.iter().filter(|(party, _)| *party == from).flat_map(|(_, asked)| asked);
                     let answer = |asked: &Accusation| {
                         let dealing =
-                            plot.forged.get(asked.accuser).filter(|_| asked.dealer == scene.seat())?;
+                            attack.forged.get(asked.accuser.0).filter(|_| asked.dealer == batch.seat())?;
                         let pieces = Pieces::new(&context, dealing);
-                        asked.answer(&context, &pieces, &[letter.seat], &secret, scene.identity).pop()
+                        asked
+                            .answer(&context, &pieces, &[SeatId(message.seat)], &secret, batch.identity)
+                            .pop()
                     };
-                    letter.write(&asked.filter_map(answer).collect::<Vec<_>>());
+                    message.write(&asked.filter_map(answer).collect::<Vec<_>>());
                 }
                 FORWARD => {
-                    letter.write(&Forward { answers: Vec::new(), vouched: vec![true; context.code.members] })
+                    message.write(&Forward { answers: Vec::new(), vouched: vec![true; context.code.members] })
                 }
-                CONVICT => letter.body.clear(),
+                CONVICT => message.body.clear(),
                 _ => {}
             }
         }
     }
 
-    fn accuse_falsely(&mut self, plot: &Plot, scene: &Scene, round: u32, letters: &mut [Letter]) {
-        let (code, key) = (scene.context().code, Secret::new(self.key));
+    fn accuse_falsely(&mut self, attack: &Attack, batch: &Batch, round: u32, messages: &mut [Outbound]) {
+        let (code, key) = (batch.context().code, Secret::new(self.key));
         let body = match round {
             REPORT => wire::encode(&None::<Digest>),
             ACCUSE => {
                 // Cheaters gang up on the same dealers, which is the most that they can do.
                 let accusations = (0..code.tolerated)
-                    .map(|at| forge::accusation(scene, code.members - 1 - at, &key))
+                    .map(|at| forge::accusation(batch, code.members - 1 - at, &key))
                     .collect();
                 wire::encode(&Accuse { digests: Vec::new(), accusations })
             }
             FORWARD => wire::encode(&Forward::default()),
             CONVICT => {
-                let mut answers: Vec<Answer> = plot
+                let mut answers: Vec<Answer> = attack
                     .answers
                     .iter()
-                    .filter(|a| a.accusation.dealer == code.members - 1)
+                    .filter(|a| a.accusation.dealer.0 == code.members - 1)
                     .cloned()
                     .collect();
                 answers.sort_by_key(|answer| answer.asker);
@@ -163,40 +166,40 @@ impl Cheater {
             }
             _ => return,
         };
-        letters.iter_mut().for_each(|letter| letter.body = body.clone().into());
+        messages.iter_mut().for_each(|message| message.body = body.clone().into());
     }
 
-    fn lie(&mut self, scene: &Scene, letter: &mut Letter) {
-        let members = scene.job.committee(scene.committee).members.len();
+    fn lie(&mut self, batch: &Batch, message: &mut Outbound) {
+        let members = batch.members().len();
         let rng = &mut self.rng;
-        match scene.kind {
+        match batch.kind {
             _ if rng.random_ratio(1, 3) => {}
-            Kind::Round(REPORT) => letter.write(&rng.random::<bool>().then(|| rng.random::<Digest>())),
-            Kind::Round(VOTE) => letter.write(&rng.random::<bool>()),
-            Kind::Round(FORWARD) => letter
+            Kind::Round(REPORT) => message.write(&rng.random::<bool>().then(|| rng.random::<Digest>())),
+            Kind::Round(VOTE) => message.write(&rng.random::<bool>()),
+            Kind::Round(FORWARD) => message
                 .write(&Forward { answers: Vec::new(), vouched: rng.random_iter().take(members).collect() }),
             // Evidence against itself, shown to some, starts honest members on different bits.
-            Kind::Round(CONVICT) => letter.write(&forge::two_proofs(scene)),
-            Kind::Round(AGREE..) => letter.write(
+            Kind::Round(CONVICT) => message.write(&forge::two_proofs(batch)),
+            Kind::Round(AGREE..) => message.write(
                 &(0..members)
                     .map(|_| rng.random_ratio(3, 4).then(|| rng.random::<bool>()))
                     .collect::<Vec<_>>(),
             ),
-            Kind::Confirm => letter.write(&Confirm { excluded: vec![members - 1], proofs: [0; 32] }),
+            Kind::Confirm => message.write(&Confirm { excluded: vec![SeatId(members - 1)], proofs: [0; 32] }),
             _ => {}
         }
     }
 
-    fn spoil_share(&mut self, kind: Kind, letter: &mut Letter) {
-        let claim = if kind == Kind::Up { Claim::detach(&mut letter.body) } else { None };
+    fn spoil_share(&mut self, kind: Kind, message: &mut Outbound) {
+        let claim = if kind == Kind::Up { Claim::detach(&mut message.body) } else { None };
         let source = if kind == Kind::Open { size_of::<Digest>() } else { 0 };
-        let len = letter.body.len() - source;
-        let shares: &mut [F] = bytemuck::cast_slice_mut(&mut letter.body[..len]);
+        let len = message.body.len() - source;
+        let shares: &mut [F] = bytemuck::cast_slice_mut(&mut message.body[..len]);
         shares[self.rng.random_range(0..shares.len())] += F::new(self.rng.random_range(1..1 << 20));
         if let Some(Claim { excluded, history }) = claim {
             let history = if self.rng.random() { history } else { [0; 32] };
-            letter.body =
-                Claim { excluded: excluded + 1, history }.attach(bytemuck::cast_slice(&letter.body));
+            message.body =
+                Claim { excluded: excluded + 1, history }.attach(bytemuck::cast_slice(&message.body));
         }
     }
 
@@ -211,8 +214,8 @@ impl Cheater {
     }
 
     /// Mostly in time for the timers of the round rule, and now and then just too late.
-    fn delay(&mut self, scene: &Scene) -> Duration {
-        let (round, instant) = (scene.job.session().timeouts.round, Duration::from_nanos(1));
+    fn delay(&mut self, batch: &Batch) -> Duration {
+        let (round, instant) = (batch.job.session().timeouts.round, Duration::from_nanos(1));
         let choices = [Duration::ZERO, Duration::ZERO, Duration::ZERO, round, 4 * round - instant, 4 * round];
         if self.rng.random_ratio(1, 200) {
             4 * round + instant
@@ -223,47 +226,49 @@ impl Cheater {
 }
 
 impl Script for Cheater {
-    fn speak(&mut self, scene: &Scene, letters: &mut Vec<Letter>) {
-        self.plots.retain(|&(pass, _), _| pass + 1 >= scene.pass.index);
-        let mut plot = self.plots.remove(&(scene.pass.index, scene.committee)).unwrap_or_default();
+    fn rewrite(&mut self, batch: &Batch, messages: &mut Vec<Outbound>) {
+        self.attacks.retain(|&(pass, _), _| pass + 1 >= batch.pass.index);
+        let mut attack = self.attacks.remove(&(batch.pass.index, batch.committee)).unwrap_or_default();
         let ways = &Cheat::VARIANTS[..Cheat::VARIANTS.len() - 1];
-        let way = *plot.way.get_or_insert_with(|| {
+        let way = *attack.way.get_or_insert_with(|| {
             if self.cheat == Cheat::Mixed { ways[self.rng.random_range(0..ways.len())] } else { self.cheat }
         });
-        match (way, scene.kind) {
-            _ if self.silent => letters.clear(),
-            (Cheat::Silence, _) if self.rng.random_ratio(1, 4 * scene.job.plan().passes().min(4) as u32) => {
-                letters.retain(|_| self.rng.random());
+        match (way, batch.kind) {
+            _ if self.silent => messages.clear(),
+            (Cheat::Silence, _) if self.rng.random_ratio(1, 4 * batch.job.plan().passes().min(4) as u32) => {
+                messages.retain(|_| self.rng.random());
                 self.silent = true;
             }
-            (Cheat::Deadline, _) => letters.iter_mut().for_each(|letter| letter.delay = self.delay(scene)),
-            (Cheat::Garbage, _) => letters
+            (Cheat::Deadline, _) => messages.iter_mut().for_each(|message| message.delay = self.delay(batch)),
+            (Cheat::Garbage, _) => messages
                 .iter_mut()
-                .filter(|letter| letter.seat % 3 != 1)
-                .for_each(|letter| self.damage(&mut letter.body)),
-            (_, Kind::Round(DEAL)) => plot.forged = self.deal(way, scene, letters),
-            (_, Kind::Round(round)) if !plot.forged.is_empty() => self.stand_by(&plot, scene, round, letters),
+                .filter(|message| message.seat % 3 != 1)
+                .for_each(|message| self.damage(&mut message.body)),
+            (_, Kind::Round(DEAL)) => attack.forged = self.deal(way, batch, messages),
+            (_, Kind::Round(round)) if !attack.forged.is_empty() => {
+                self.stand_by(&attack, batch, round, messages)
+            }
             (Cheat::FalseAccusations, Kind::Round(round)) => {
-                self.accuse_falsely(&plot, scene, round, letters)
+                self.accuse_falsely(&attack, batch, round, messages)
             }
             (Cheat::WithholdAnswers, Kind::Round(ANSWER | FORWARD)) => {
-                letters.iter_mut().for_each(|letter| letter.body.clear())
+                messages.iter_mut().for_each(|message| message.body.clear())
             }
             (Cheat::WrongShares, Kind::Up | Kind::Open | Kind::Down) => {
-                letters.iter_mut().for_each(|letter| self.spoil_share(scene.kind, letter))
+                messages.iter_mut().for_each(|message| self.spoil_share(batch.kind, message))
             }
-            (Cheat::Lies, _) => letters.iter_mut().for_each(|letter| self.lie(scene, letter)),
+            (Cheat::Lies, _) => messages.iter_mut().for_each(|message| self.lie(batch, message)),
             _ => {}
         }
-        self.plots.insert((scene.pass.index, scene.committee), plot);
+        self.attacks.insert((batch.pass.index, batch.committee), attack);
     }
 
-    fn hear(&mut self, from: usize, header: Header, body: &[u8]) {
-        let Some(plot) = self.plots.get_mut(&(header.pass, header.committee)) else { return };
+    fn observe(&mut self, from: usize, header: Header, body: &[u8]) {
+        let Some(attack) = self.attacks.get_mut(&(header.pass, header.committee)) else { return };
         match header.kind {
-            Kind::Round(ASK) => plot.asks.extend(wire::decode(body).map(|asked| (from, asked))),
+            Kind::Round(ASK) => attack.asks.extend(wire::decode(body).map(|asked| (from, asked))),
             Kind::Round(FORWARD) => {
-                plot.answers.extend(wire::decode::<Forward>(body).unwrap_or_default().answers)
+                attack.answers.extend(wire::decode::<Forward>(body).unwrap_or_default().answers)
             }
             _ => {}
         }
@@ -281,9 +286,9 @@ pub fn extreme(job: &Job, like: &Update) -> Update {
             _ => ((*dtype.integers().start() as f64).max(-1e18), (*dtype.integers().end() as f64).min(1e18)),
         };
         // Rounding to the dtype can double a step away from the base.
-        let reach = match job.plan().keys() {
-            keys @ (Keys::Linear(grid) | Keys::Mean(grid)) if !keys.is_exact(dtype) => {
-                grid.range * if base.is_some() { 0.5 } else { 0.99 }
+        let reach = match job.plan().definition().resolution().range {
+            Some(range) if dtype.is_float() || !job.plan().rule().is_search() => {
+                range * if base.is_some() { 0.5 } else { 0.99 }
             }
             _ => highest - lowest,
         };

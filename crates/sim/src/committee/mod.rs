@@ -2,24 +2,25 @@
 
 pub mod bracket;
 mod cheat;
+mod emulator;
 pub mod forge;
-mod puppet;
 pub(crate) mod sampled;
-mod stand_in;
+mod script;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use hushsum::committee::internals::{Input, PartyId};
 use hushsum::committee::{Aggregated, Failure, Job, Party, Plan};
 use hushsum::{AggregationError, Error, Identity, InputError, MemoryLedger, Rng, Update};
 use rayon::prelude::*;
 
 pub use cheat::{Cheat, Cheater, extreme};
-pub use puppet::{Letter, Puppet, Scene, Script};
 pub use sampled::Sample;
+pub use script::{Batch, Outbound, Script, Scripted};
 
 use crate::network::{Network, Usage, instant};
-use crate::{Finished, Stage};
+use crate::{Finished, Setup};
 
 /// How a party behaves.
 pub enum Role<'a> {
@@ -43,7 +44,7 @@ pub fn join<'a>(
     mut rng: Rng,
 ) {
     let me = job.session().roster.position(&identity.public()).expect("the identity is in the roster");
-    let group = job.tree().places(me).next().expect("everyone has a base seat").committee;
+    let group = job.seating().places(PartyId(me)).next().expect("everyone has a base seat").committee.0;
     let update = if let Role::Cheat(Cheat::Extreme | Cheat::Mixed) = role {
         extreme(job, update)
     } else {
@@ -51,7 +52,7 @@ pub fn join<'a>(
     };
     let script: Option<Box<dyn Script>> = match role {
         Role::Honest => None,
-        Role::Absent => Some(Box::new(|_: &Scene, letters: &mut Vec<Letter>| letters.clear())),
+        Role::Absent => Some(Box::new(|_: &Batch, messages: &mut Vec<Outbound>| messages.clear())),
         Role::Cheat(cheat) => Some(Box::new(Cheater::new(cheat, &rng.secret()))),
         Role::Script(script) => Some(script),
     };
@@ -61,12 +62,12 @@ pub fn join<'a>(
         move || Ok::<_, Error>(Party::new(job, identity, update, &MemoryLedger::default(), rng)?)
     };
     let Some(script) = script else { return network.add(group, start) };
-    network.add(group, move || Ok(start()?.wrap(|member| Puppet::new(member, job, identity, script))));
+    network.add(group, move || Ok(start()?.wrap(|member| Scripted::new(member, job, identity, script))));
 }
 
 /// The parties that cheat: those named, or as many of the first as the plan tolerates.
-pub(crate) fn cheaters(stage: &Stage, plan: &Plan) -> BTreeSet<usize> {
-    let scenario = stage.scenario;
+pub(crate) fn cheaters(setup: &Setup, plan: &Plan) -> BTreeSet<usize> {
+    let scenario = setup.scenario;
     if scenario.cheat.is_none() || !scenario.cheaters.is_empty() {
         return scenario.cheaters.iter().copied().collect();
     }
@@ -80,15 +81,15 @@ pub(crate) fn cheaters(stage: &Stage, plan: &Plan) -> BTreeSet<usize> {
 /// Finds a bad input before anything runs, where on a network the others would go on without it.
 pub(crate) fn check_inputs(job: &Job, updates: &[Update]) -> Result<(), InputError> {
     let fault = |(party, update): (usize, &Update)| {
-        let input = hushsum::committee::Input::new(job.plan(), update.clone());
-        job.task().check(&input).err().map(|error| error.of_party(party))
+        let input = Input::new(job.plan().definition(), update.clone());
+        job.codec().check(&input).err().map(|error| error.of_party(party))
     };
     updates.par_iter().enumerate().find_map_first(fault).map_or(Ok(()), Err)
 }
 
-pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
-    let (cheat, cheaters) = (stage.scenario.cheat::<Cheat>()?, cheaters(&stage, &plan));
-    let Stage { scenario, inputs, session, identities, mut rng, progress } = stage;
+pub(crate) fn run(plan: Plan, setup: Setup) -> Result<Finished, Error> {
+    let (cheat, cheaters) = (setup.scenario.cheat::<Cheat>()?, cheaters(&setup, &plan));
+    let Setup { scenario, inputs, session, identities, mut rng, progress } = setup;
     let job = Job::new(plan, session)?;
 
     let (mut network, mut honest) = (Network::default(), Vec::new());

@@ -13,7 +13,7 @@ use hushsum::{AggregationError, Envelope, Error, Machine, MemoryLedger, Time, wi
 pub use cheat::Cheat;
 
 use crate::network::{Network, Transit};
-use crate::{Finished, Stage};
+use crate::{Finished, Setup};
 use cheat::{Behaviour, Cheaters};
 
 /// The clients that each core runs before the server takes their messages.
@@ -26,8 +26,8 @@ const BATCH_BYTES: u128 = 1 << 21;
 /// An upload above this size is made alone, on all cores.
 const LARGE_UPLOAD: u128 = 1 << 25;
 
-pub(crate) fn run(plan: Plan, stage: Stage) -> Result<Finished, Error> {
-    let Stage { scenario, inputs, session, identities, mut rng, progress } = stage;
+pub(crate) fn run(plan: Plan, setup: Setup) -> Result<Finished, Error> {
+    let Setup { scenario, inputs, session, identities, mut rng, progress } = setup;
     let assigned = Cheaters::new(scenario, &plan)?;
     let (parties, cost) = (plan.parties(), plan.cost());
     let job = Job::new(plan, session)?;

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use hushsum::committee::complaint::Evidence;
-use hushsum::committee::dealing::{Checker, Signed};
-use hushsum::committee::message::round::*;
-use hushsum::committee::message::{Accuse, Kind};
-use hushsum::committee::{Context, Job, Pass, Plan};
+use hushsum::committee::internals::round::*;
+use hushsum::committee::internals::{
+    Accuse, Checker, CommitteeId, Context, Evidence, Kind, Pass, SeatId, Signed,
+};
+use hushsum::committee::{Job, Plan};
 use hushsum::crypto::Digest;
 use hushsum::{DType, Layout, OnExit, Options, Roster, Rule, Session, Timeouts};
 
 use crate::complaints::committee;
-use crate::stage::{Stage, identity, short_search};
+use crate::fixture::{Fixture, identity, members, short_search};
 use crate::tap::attack;
 
 /// Two base committees, so that a context can differ in the committee alone.
@@ -19,28 +19,31 @@ fn options() -> Options {
     Options { bits: Some(2), committees: Some(2), ..short_search(1) }
 }
 
-fn stage() -> Stage {
-    Stage::new(Rule::Median, 8, 20, &options(), 0)
+fn fixture() -> Fixture {
+    Fixture::new(Rule::Median, 8, 20, &options(), 0)
 }
 
 fn first(job: &Job) -> Context<'_> {
-    job.context(0, Pass::default(), &[0; 32]).unwrap()
+    job.context(CommitteeId(0), Pass::default(), &[0; 32]).unwrap()
 }
 
 /// A cheater shows an honest dealer's proof beside a second digest, which that dealer has signed as a
 /// statement of this `kind` in this `context`. Returns whether the dealer is left out.
 fn convicts(kind: &str, context: Context) -> bool {
-    let stage = stage();
-    let [cheater, witness, _, dealer] = stage.job.committee(0).members[..] else { unreachable!() };
+    let fixture = fixture();
+    let [cheater, witness, _, dealer] = members(&fixture.job, 0)[..] else { unreachable!() };
     let (seat, digest) = (3, [0; 32]);
-    let second =
-        Signed { dealer: seat, digest, signature: context.sign(&identity(dealer), kind, &(seat, digest)) };
-    let (run, _) = attack(&stage, |tap, scene, letters| match scene.kind {
-        _ if scene.me != cheater => {}
-        Kind::Round(REPORT) => letters.iter_mut().for_each(|letter| letter.write(&None::<Digest>)),
+    let second = Signed {
+        dealer: SeatId(seat),
+        digest,
+        signature: context.sign(&identity(dealer), kind, &(seat, digest)),
+    };
+    let (run, _) = attack(&fixture, |tap, batch, messages| match batch.kind {
+        _ if batch.me != cheater => {}
+        Kind::Round(REPORT) => messages.iter_mut().for_each(|message| message.write(&None::<Digest>)),
         Kind::Round(CONVICT) => {
             let real = tap.sent_by::<Accuse>(dealer, ACCUSE)[0].digests[seat];
-            letters.iter_mut().for_each(|letter| letter.write(&vec![Evidence::TwoProofs([real, second])]));
+            messages.iter_mut().for_each(|message| message.write(&vec![Evidence::TwoProofs([real, second])]));
         }
         _ => {}
     });
@@ -49,7 +52,7 @@ fn convicts(kind: &str, context: Context) -> bool {
 
 #[test]
 fn a_signature_of_another_kind_convicts_nobody() {
-    let job = stage().job;
+    let job = fixture().job;
     assert!(convicts("dealing", first(&job)));
     for kind in ["accusation", "answer", "channel key", "sum statement"] {
         assert!(!convicts(kind, first(&job)), "{kind}");
@@ -58,20 +61,23 @@ fn a_signature_of_another_kind_convicts_nobody() {
 
 #[test]
 fn a_signature_from_another_place_in_the_run_convicts_nobody() {
-    let (job, start) = (stage().job, Pass::default());
+    let (job, start) = (fixture().job, Pass::default());
     for (what, committee, pass, history) in [
         ("committee", 1, start, 0),
         ("segment", 0, Pass { segment: 1, ..start }, 0),
         ("step", 0, Pass { step: 1, ..start }, 0),
         ("verdicts", 0, start, 1),
     ] {
-        assert!(!convicts("dealing", job.context(committee, pass, &[history; 32]).unwrap()), "{what}");
+        assert!(
+            !convicts("dealing", job.context(CommitteeId(committee), pass, &[history; 32]).unwrap()),
+            "{what}"
+        );
     }
 }
 
 #[test]
 fn a_signature_from_another_aggregation_convicts_nobody() {
-    let job = stage().job;
+    let job = fixture().job;
     let usual = || job.session().clone();
     let reversed = Roster::new(usual().roster.keys().iter().rev().copied().collect()).unwrap();
     let sessions = [
@@ -103,15 +109,15 @@ fn a_signature_from_another_aggregation_convicts_nobody() {
 /// off the count.
 #[test]
 fn a_dealing_passes_for_one_dealer_and_one_context() {
-    let stage = committee(1, 2);
+    let fixture = committee(1, 2);
     let mut dealt =
-        attack(&stage, |_, _, _| {}).1.find(|said| (said.party, said.kind) == (0, Kind::Round(DEAL)));
+        attack(&fixture, |_, _, _| {}).1.find(|sent| (sent.party, sent.kind) == (0, Kind::Round(DEAL)));
     let later = dealt.pop().unwrap();
     // Seat 3 gets a column in full from dealer 0, as it does from dealer 1.
-    let dealing = &dealt[0].letters.iter().find(|letter| letter.seat == 3).unwrap().body;
+    let dealing = &dealt[0].messages.iter().find(|message| message.seat == 3).unwrap().body;
     let passes =
-        |context: Context, dealer| Checker::new(&context, 3).check(dealer, dealing.clone()).is_some();
-    assert_eq!(first(&stage.job).dealing_len(1, 3), dealing.len());
-    assert!(passes(first(&stage.job), 0));
-    assert!(!passes(first(&stage.job), 1) && !passes(later.context(&stage.job), 0));
+        |context: Context, dealer| Checker::new(&context, SeatId(3)).check(dealer, dealing.clone()).is_some();
+    assert_eq!(first(&fixture.job).dealing_len(SeatId(1), SeatId(3)), dealing.len());
+    assert!(passes(first(&fixture.job), SeatId(0)));
+    assert!(!passes(first(&fixture.job), SeatId(1)) && !passes(later.context(&fixture.job), SeatId(0)));
 }

@@ -3,42 +3,43 @@
 use std::time::Duration;
 
 use hushsum::committee::Failure;
+use hushsum::committee::internals::PartyId;
 use hushsum::{AggregationError, Error, OnExit, Options, Rule};
-use hushsum_sim::committee::{Cheat, Letter, Role, Scene};
+use hushsum_sim::committee::{Batch, Cheat, Outbound, Role};
 use hushsum_sim::network::{Transit, instant};
 use rand::prelude::*;
 use strum::VariantArray;
 
-use crate::stage::{NOBODY, Stage, short_search};
+use crate::fixture::{Fixture, NOBODY, short_search};
 
 /// A network that takes any time up to the round timeout, and so reorders messages.
-fn jittery(stage: &Stage) -> impl FnMut(Transit) -> Option<Duration> + use<> {
-    let (mut rng, most) = (StdRng::seed_from_u64(stage.seed), stage.job.session().timeouts.round);
+fn jittery(fixture: &Fixture) -> impl FnMut(Transit) -> Option<Duration> + use<> {
+    let (mut rng, most) = (StdRng::seed_from_u64(fixture.seed), fixture.job.session().timeouts.round);
     move |_| Some(most * rng.random_range(0..=3) / 3)
 }
 
-fn run(stage: &Stage, cheat: Cheat, cheaters: &[usize]) -> Vec<usize> {
+fn run(fixture: &Fixture, cheat: Cheat, cheaters: &[usize]) -> Vec<usize> {
     let role = |party| if cheaters.contains(&party) { Role::Cheat(cheat) } else { Role::Honest };
-    let run = if stage.seed.is_multiple_of(2) {
-        stage.run(role, &mut instant)
+    let run = if fixture.seed.is_multiple_of(2) {
+        fixture.run(role, &mut instant)
     } else {
-        stage.run(role, &mut jittery(stage))
+        fixture.run(role, &mut jittery(fixture))
     };
-    stage.verify(&run, cheaters)
+    fixture.verify(&run, cheaters)
 }
 
 #[test]
 fn one_committee_withstands_every_cheat() {
     for (&cheat, seed) in Cheat::VARIANTS.iter().flat_map(|cheat| (0..12).map(move |seed| (cheat, seed))) {
         let (parties, faulty) = [(4, 1), (7, 2), (11, 3)][seed as usize % 3];
-        let stage = Stage::new(Rule::Median, parties, 40, &short_search(faulty), seed);
+        let fixture = Fixture::new(Rule::Median, parties, 40, &short_search(faulty), seed);
         // The first seats are the first kings.
         let cheaters = if seed < 6 {
             (0..faulty).collect()
         } else {
             (0..parties).sample(&mut StdRng::seed_from_u64(seed), faulty)
         };
-        let excluded = run(&stage, cheat, &cheaters);
+        let excluded = run(&fixture, cheat, &cheaters);
         match cheat {
             Cheat::NonBits | Cheat::OffPolynomial | Cheat::Equivocate | Cheat::WithholdAnswers
                 if seed < 6 =>
@@ -57,10 +58,15 @@ fn one_committee_withstands_every_cheat() {
 }
 
 /// Cheaters such that committees at every level have `t` of them.
-fn crowd(stage: &Stage) -> Vec<usize> {
-    let (committees, tolerated) = (stage.job.tree().committees(), stage.job.plan().tree().tolerated);
-    let cheaters = stage.crowd(committees.iter().rev().flat_map(|committee| committee.members.clone()));
-    let seats = cheaters.iter().flat_map(|&party| stage.job.tree().places(party));
+fn crowd(fixture: &Fixture) -> Vec<usize> {
+    let (committees, tolerated) = (&fixture.job.seating().committees, fixture.job.plan().tree().tolerated);
+    let cheaters = fixture.crowd(
+        committees
+            .iter()
+            .rev()
+            .flat_map(|committee| committee.parties_in(&Vec::from_iter(committee.seats()))),
+    );
+    let seats = cheaters.iter().flat_map(|&party| fixture.job.seating().places(PartyId(party)));
     assert_eq!(seats.count(), tolerated * committees.len());
     cheaters
 }
@@ -79,20 +85,20 @@ fn a_tree_withstands_cheaters_in_every_committee() {
         };
         let options =
             if rule == Rule::Sign { Options { bits: None, range: None, ..options } } else { options };
-        let stage = Stage::new(rule, parties, 70, &options, seed as u64);
-        run(&stage, cheat, &crowd(&stage));
+        let fixture = Fixture::new(rule, parties, 70, &options, seed as u64);
+        run(&fixture, cheat, &crowd(&fixture));
     }
 }
 
 #[test]
 fn one_crash_costs_one_wait() {
-    let stage = Stage::new(Rule::Median, 5, 10, &Options { bits: Some(12), ..short_search(1) }, 0);
-    let crash = |scene: &Scene, letters: &mut Vec<Letter>| letters.retain(|_| scene.pass.index < 2);
-    let run = stage
+    let fixture = Fixture::new(Rule::Median, 5, 10, &Options { bits: Some(12), ..short_search(1) }, 0);
+    let crash = |batch: &Batch, messages: &mut Vec<Outbound>| messages.retain(|_| batch.pass.index < 2);
+    let run = fixture
         .run(|party| if party == 3 { Role::Script(Box::new(crash)) } else { Role::Honest }, &mut instant);
-    assert_eq!(stage.verify(&run, &[3]), [3]);
+    assert_eq!(fixture.verify(&run, &[3]), [3]);
     assert!(
-        run.elapsed < 2 * 4 * stage.job.session().timeouts.round + Duration::from_secs(1),
+        run.elapsed < 2 * 4 * fixture.job.session().timeouts.round + Duration::from_secs(1),
         "{:?}",
         run.elapsed
     );
@@ -103,16 +109,21 @@ fn an_exit_in_mid_search_fails_the_run_if_the_plan_says_so() {
     for (parties, committees) in [(5, 1), (24, 4)] {
         let options =
             Options { on_exit: Some(OnExit::Fail), committees: Some(committees), ..short_search(1) };
-        let stage = Stage::new(Rule::Median, parties, 10, &options, 0);
+        let fixture = Fixture::new(Rule::Median, parties, 10, &options, 0);
         let leaving = |pass| {
-            let leave =
-                move |scene: &Scene, letters: &mut Vec<Letter>| letters.retain(|_| scene.pass.index < pass);
-            stage.run(
+            let leave = move |batch: &Batch, messages: &mut Vec<Outbound>| {
+                messages.retain(|_| batch.pass.index < pass)
+            };
+            fixture.run(
                 |party| if party == 3 { Role::Script(Box::new(leave)) } else { Role::Honest },
                 &mut instant,
             )
         };
-        assert_eq!(stage.verify(&leaving(0), &[3]), [3], "a party that was never counted gives nothing away");
+        assert_eq!(
+            fixture.verify(&leaving(0), &[3]),
+            [3],
+            "a party that was never counted gives nothing away"
+        );
         let named =
             Some(Err(Error::Aggregation(AggregationError::Committee(Failure::Left { parties: vec![3] }))));
         assert!(
@@ -123,8 +134,8 @@ fn an_exit_in_mid_search_fails_the_run_if_the_plan_says_so() {
 
 #[test]
 fn too_many_absent_parties_fail_cleanly() {
-    let stage = Stage::new(Rule::Median, 7, 10, &short_search(2), 0);
-    let run = stage.run(|party| if party < 3 { Role::Absent } else { Role::Honest }, &mut instant);
+    let fixture = Fixture::new(Rule::Median, 7, 10, &short_search(2), 0);
+    let run = fixture.run(|party| if party < 3 { Role::Absent } else { Role::Honest }, &mut instant);
     for outcome in &run.outcomes[3..] {
         assert_eq!(
             outcome.clone().unwrap().unwrap_err().to_string(),
@@ -136,12 +147,12 @@ fn too_many_absent_parties_fail_cleanly() {
 #[test]
 fn a_seed_repeats_a_run_byte_for_byte() {
     let trace = |seed| {
-        let (stage, mut trace) = (Stage::new(Rule::Median, 7, 30, &short_search(2), seed), Vec::new());
+        let (fixture, mut trace) = (Fixture::new(Rule::Median, 7, 30, &short_search(2), seed), Vec::new());
         let mut link = |transit: Transit| {
             trace.push((transit.now, transit.from, transit.to, transit.bytes.clone()));
             Some(Duration::ZERO)
         };
-        stage.run(|party| if party < 2 { Role::Cheat(Cheat::Mixed) } else { Role::Honest }, &mut link);
+        fixture.run(|party| if party < 2 { Role::Cheat(Cheat::Mixed) } else { Role::Honest }, &mut link);
         trace
     };
     assert!(trace(1) == trace(1) && trace(1) != trace(2));

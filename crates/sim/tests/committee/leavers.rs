@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 
 use hushsum::{Options, Rule, Tensor, Update};
-use hushsum_sim::committee::{Letter, Role, Scene};
+use hushsum_sim::committee::{Batch, Outbound, Role};
 use hushsum_sim::network::instant;
 use rand::prelude::*;
 
 use crate::drift::{floats, mean, normal};
-use crate::stage::Stage;
+use crate::fixture::Fixture;
 
 /// The others' result, if party 0 falls silent before it deals in this step.
-fn without_the_first_from(stage: &Stage, step: u32) -> Update {
-    let leave = move |scene: &Scene, letters: &mut Vec<Letter>| letters.retain(|_| scene.pass.index < step);
-    let run = stage
+fn without_the_first_from(fixture: &Fixture, step: u32) -> Update {
+    let leave =
+        move |batch: &Batch, messages: &mut Vec<Outbound>| messages.retain(|_| batch.pass.index < step);
+    let run = fixture
         .run(|party| if party == 0 { Role::Script(Box::new(leave)) } else { Role::Honest }, &mut instant);
-    stage.verify(&run, &[0]);
+    fixture.verify(&run, &[0]);
     run.outcomes[1].clone().unwrap().unwrap().value
 }
 
@@ -38,15 +39,15 @@ fn most_explained(deviation: f32, steps: &[u32]) -> f64 {
     let scaled =
         |update: Update| Vec::from_iter(floats(&update).into_iter().map(|x| x as f32 * deviation)).into();
     let updates = normal(5, 20_000, 1).into_iter().map(scaled).collect();
-    let stage = Stage::packed(Rule::Median, updates, &Options::default(), 1);
+    let fixture = Fixture::packed(Rule::Median, updates, &Options::default(), 1);
     let share = |&step: &u32| {
-        let result: Vec<f32> = without_the_first_from(&stage, step).tensors()[0].to_vec().unwrap();
+        let result: Vec<f32> = without_the_first_from(&fixture, step).tensors()[0].to_vec().unwrap();
         let group = |value: &f32| {
             let later = u32::MAX.checked_shr(step).unwrap_or(0);
             let bits = value.to_bits() & later;
             ((value / deviation * 4.0).round() as i32, value.is_sign_negative(), bits == 0, bits == later)
         };
-        let share = explained(&floats(&stage.updates[0]), result.iter().map(group));
+        let share = explained(&floats(&fixture.updates[0]), result.iter().map(group));
         println!("deviation {deviation}, an exit before step {step}: the result explains {share:.3}");
         share
     };
@@ -76,14 +77,14 @@ fn the_search_goes_on_as_if_the_leaver_stood_at_an_end_of_the_interval() {
                 ("wide", rng.random_iter().take(41).collect::<Vec<u16>>().into()),
             ])
         };
-        let stage =
-            Stage::packed(Rule::Median, (0..parties).map(|_| update().unwrap()).collect(), &options, 2);
-        assert!(stage.job.plan().tree().slots > 1);
+        let fixture =
+            Fixture::packed(Rule::Median, (0..parties).map(|_| update().unwrap()).collect(), &options, 2);
+        assert!(fixture.job.plan().tree().slots > 1);
         for step in [1, 3, 7, 8, 9, 15] {
-            let result = without_the_first_from(&stage, step);
+            let result = without_the_first_from(&fixture, step);
             for (index, tensor) in result.tensors().iter().enumerate() {
                 let inputs =
-                    Vec::from_iter(stage.updates.iter().map(|update| update.tensors()[index].to_floats()));
+                    Vec::from_iter(fixture.updates.iter().map(|update| update.tensors()[index].to_floats()));
                 let undecided = tensor.dtype().bits().saturating_sub(step);
                 let expected = |at: usize| {
                     with_the_first_at_an_end(inputs.iter().map(|keys| keys[at] as u32).collect(), undecided)

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use hushsum::committee::complaint::{Answer, Evidence};
-use hushsum::committee::message::round::*;
-use hushsum::committee::message::{Accuse, Forward, Kind};
+use hushsum::committee::internals::round::*;
+use hushsum::committee::internals::{Accuse, Answer, CommitteeId, Evidence, Forward, Kind};
 use hushsum::crypto::Secret;
 use hushsum::{Options, Rule};
 use hushsum_sim::committee::{Cheat, Cheater};
 use hushsum_sim::network::instant;
 
-use crate::stage::{Stage, short_search};
+use crate::fixture::{Fixture, short_search};
 use crate::tap::{Chain, Tap, basis};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,14 +42,14 @@ enum Path {
 
 /// What happens when the first two of seven members cheat.
 fn paths(cheat: Cheat, seed: u64) -> impl Iterator<Item = Path> {
-    let stage = Stage::new(Rule::Median, 7, 20, &Options { bits: Some(2), ..short_search(2) }, seed);
-    let (tap, code) = (Tap::default(), stage.job.code(0));
+    let fixture = Fixture::new(Rule::Median, 7, 20, &Options { bits: Some(2), ..short_search(2) }, seed);
+    let (tap, code) = (Tap::default(), fixture.job.code(CommitteeId(0)));
     let role = |party: usize| {
         let cheater = Cheater::new(cheat, &Secret::new([7 * seed as u8 + party as u8; 32]));
         Chain(if party < 2 { vec![Box::new(cheater), tap.listen()] } else { vec![tap.listen()] }).role()
     };
-    let run = stage.run(role, &mut instant);
-    let excluded = stage.verify(&run, &[0, 1]);
+    let run = fixture.run(role, &mut instant);
+    let excluded = fixture.verify(&run, &[0, 1]);
 
     let honest = || 2..7;
     let accusations: Vec<_> =
@@ -61,19 +60,19 @@ fn paths(cheat: Cheat, seed: u64) -> impl Iterator<Item = Path> {
     };
     let is_whole =
         |item| matches!(item, Evidence::BadAnswers { answers, .. } if answers.len() == code.dimension());
-    let reached = |round| tap.all(Kind::Round(round)).iter().any(|said| said.party >= 2);
-    let mut opened = tap.find(|said| said.kind == Kind::Open && said.pass.index == 0);
-    opened.sort_by_key(|said| said.party);
+    let reached = |round| tap.all(Kind::Round(round)).iter().any(|sent| sent.party >= 2);
+    let mut opened = tap.find(|sent| sent.kind == Kind::Open && sent.pass.index == 0);
+    opened.sort_by_key(|sent| sent.party);
     let columns: Vec<_> = opened
         .iter()
-        .flat_map(|said| {
-            said.letters.iter().filter(|letter| letter.seat == 6).map(|letter| (said.party, letter))
+        .flat_map(|sent| {
+            sent.messages.iter().filter(|message| message.seat == 6).map(|message| (sent.party, message))
         })
-        .filter_map(|(party, letter)| Some((party, bytemuck::try_cast_slice(&letter.body).ok()?)))
+        .filter_map(|(party, message)| Some((party, bytemuck::try_cast_slice(&message.body).ok()?)))
         .collect();
     let repaired = accusations.iter().any(|accusation| {
-        !excluded.contains(&accusation.dealer)
-            && tap.find(|said| (said.party, said.kind) == (accusation.accuser, Kind::Open)).len() == 2
+        !excluded.contains(&accusation.dealer.0)
+            && tap.find(|sent| (sent.party, sent.kind) == (accusation.accuser.0, Kind::Open)).len() == 2
     });
     let found = [
         (Path::Accused, !accusations.is_empty()),
@@ -98,7 +97,7 @@ fn paths(cheat: Cheat, seed: u64) -> impl Iterator<Item = Path> {
                 && basis(&code, columns.clone()) != basis(&code, columns.into_iter().rev()),
         ),
         (Path::Waited, !run.elapsed.is_zero()),
-        (Path::GaveUp, !tap.find(|said| said.party >= 2 && said.letters.len() < 6).is_empty()),
+        (Path::GaveUp, !tap.find(|sent| sent.party >= 2 && sent.messages.len() < 6).is_empty()),
         (Path::Excluded, !excluded.is_empty()),
     ];
     found.into_iter().filter_map(|(path, found)| found.then_some(path))

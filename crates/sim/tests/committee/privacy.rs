@@ -1,23 +1,23 @@
 //! What `t` members of every committee see depends on the honest inputs only through the stated output.
 
-use hushsum::committee::complaint::{Accusation, Answer, Pieces};
-use hushsum::committee::dealing::Shared;
-use hushsum::committee::message::round::*;
-use hushsum::committee::message::{Accuse, Claim, Kind};
-use hushsum::committee::{Context, Pass, Plan};
+use hushsum::committee::Plan;
+use hushsum::committee::internals::round::*;
+use hushsum::committee::internals::{
+    Accusation, Accuse, Answer, CommitteeId, Context, Kind, PartyId, Pass, Pieces, SeatId, Shared, lengths,
+};
 use hushsum::crypto::{Digest, ExchangeKey, Secret};
 use hushsum::{DType, Layout, OnExit, Options, Rng, Rule, Update};
 use hushsum_math::bits::{BitRows, Packing};
 use hushsum_math::proof::Challenge;
 use hushsum_math::{Ext, F};
-use hushsum_sim::committee::{Letter, Scene, forge};
+use hushsum_sim::committee::{Batch, Outbound, forge};
 use hushsum_sim::generate;
 use hushsum_sim::network::{Network, instant};
 
 use crate::common::leakage::{FAIR, Span, bias};
 use crate::common::sweep::on_one_thread;
 use crate::complaints::committee;
-use crate::stage::{Stage, identity, short_search};
+use crate::fixture::{Fixture, identity, places, seated, short_search};
 use crate::tap::{Tap, attack, basis};
 
 fn coins(draw: u64) -> Secret {
@@ -28,8 +28,8 @@ fn coins(draw: u64) -> Secret {
 fn deal(context: &Context, word: u64, draw: u64) -> (Vec<Vec<F>>, Digest, Vec<[Ext; 2]>) {
     let (code, len) = (&context.code, context.shape.column_len());
     let bits = BitRows::new(&Packing::new(code.slots, [code.slots * context.shape.bit_rows]), &[&[word]]);
-    let mut shared = Shared::new(context, 0, &bits, &coins(draw));
-    let basis = basis(code, shared.columns().map(|(seat, column)| (seat, &*column))).unwrap();
+    let mut shared = Shared::new(context, SeatId(0), &bits, &coins(draw));
+    let basis = basis(code, shared.columns().map(|(seat, column)| (seat.0, &*column))).unwrap();
     let points = [&basis[..code.slots * len], &code.encode(&basis, len, 0..code.members)].concat();
     let proved = shared.prove();
     (points.chunks(len).map(<[F]>::to_vec).collect(), proved.commitment, proved.proof)
@@ -41,8 +41,8 @@ fn deal(context: &Context, word: u64, draw: u64) -> (Vec<Vec<F>>, Digest, Vec<[E
 #[test]
 fn a_dealing_and_its_proof_are_uniform_among_those_that_pass() {
     let options = Options { committees: Some(2), ..short_search(2) };
-    let job = Stage::packed(Rule::Median, generate(16, 6, 0), &options, 0).job;
-    let context = job.context(0, Pass::default(), &[0; 32]).unwrap();
+    let job = Fixture::packed(Rule::Median, generate(16, 6, 0), &options, 0).job;
+    let context = job.context(CommitteeId(0), Pass::default(), &[0; 32]).unwrap();
     let (code, shape) = (&context.code, context.shape);
     assert!(code.slots > 1 && shape.random_rows > 0);
     let random = shape.bit_rows..shape.bit_rows + shape.random_rows;
@@ -98,56 +98,54 @@ impl Watch {
     /// hand-up gives the first nothing but fresh rows.
     fn new(rule: Rule, parties: usize, options: Options) -> Self {
         let mut watch = Self { rule, parties, options, coalition: Vec::new(), muted: None };
-        let stage = watch.stage(&vec![vec![0.0]; parties]);
-        let committees = stage.job.tree().committees().iter().rev();
-        watch.coalition =
-            stage.crowd(committees.flat_map(|committee| committee.members.iter().rev().copied()));
+        let fixture = watch.fixture(&vec![vec![0.0]; parties]);
+        watch.coalition = fixture.crowd(seated(&fixture.job).rev());
         watch
     }
 
-    fn stage(&self, inputs: &[Vec<f64>]) -> Stage {
-        Stage::packed(self.rule, inputs.iter().cloned().map(Update::from).collect(), &self.options, 0)
+    fn fixture(&self, inputs: &[Vec<f64>]) -> Fixture {
+        Fixture::packed(self.rule, inputs.iter().cloned().map(Update::from).collect(), &self.options, 0)
     }
 
     /// The honest parties that count hold these values in turn, and the others zeros.
-    fn holding<const N: usize>(&self, values: &[[f64; N]]) -> Stage {
+    fn holding<const N: usize>(&self, values: &[[f64; N]]) -> Fixture {
         let mut values = values.iter().cycle();
         let is_counted = |party| !self.coalition.contains(&party) && Some(party) != self.muted;
         let input = |party| if is_counted(party) { values.next().unwrap().to_vec() } else { vec![0.0; N] };
-        self.stage(&Vec::from_iter((0..self.parties).map(input)))
+        self.fixture(&Vec::from_iter((0..self.parties).map(input)))
     }
 
     /// Every share that an honest party sends the coalition, whose own coins are fixed. The rows of the
     /// proofs are left to the test above.
-    fn view(&self, stage: &Stage, draw: u64) -> Vec<F> {
-        let (tap, job, mut network) = (Tap::default(), &stage.job, Network::default());
+    fn view(&self, fixture: &Fixture, draw: u64) -> Vec<F> {
+        let (tap, job, mut network) = (Tap::default(), &fixture.job, Network::default());
         for party in 0..self.parties {
             let seed = party as u64 + if self.coalition.contains(&party) { 0 } else { (draw + 1) << 8 };
-            let mute = Box::new(|_: &Scene, letters: &mut Vec<Letter>| letters.clear());
+            let mute = Box::new(|_: &Batch, messages: &mut Vec<Outbound>| messages.clear());
             let script = if Some(party) == self.muted { mute } else { tap.listen() };
-            let bare = stage.bare(party, script, Rng::insecure_from_seed(seed));
+            let bare = fixture.bare(party, script, Rng::insecure_from_seed(seed));
             network.add(party, || Ok(bare));
         }
         let run = network.run(&mut instant, &mut |_| true);
         assert!(self.coalition.iter().all(|&party| matches!(run.outcomes[party], Some(Ok(_)))));
 
         let mut view = Vec::new();
-        for mut said in tap.take().into_iter().filter(|said| !self.coalition.contains(&said.party)) {
-            let members = &job.committee(said.committee).members;
-            said.letters.retain(|letter| self.coalition.contains(&members[letter.seat]));
-            let trailer = match said.kind {
+        for mut sent in tap.take().into_iter().filter(|sent| !self.coalition.contains(&sent.party)) {
+            let members = &crate::fixture::members(job, sent.committee);
+            sent.messages.retain(|message| self.coalition.contains(&members[message.seat]));
+            let trailer = match sent.kind {
                 Kind::Round(DEAL) => {
-                    let shape = said.context(job).shape;
+                    let shape = sent.context(job).shape;
                     let rows = shape.bit_rows + shape.random_rows;
-                    said.columns(job).iter().for_each(|(_, column, _)| view.extend(&column[..rows]));
+                    sent.columns(job).iter().for_each(|(_, column, _)| view.extend(&column[..rows]));
                     continue;
                 }
-                Kind::Up => Claim::LEN,
+                Kind::Up => lengths::CLAIM,
                 Kind::Open => size_of::<Digest>(),
                 Kind::Down => 0,
                 _ => continue,
             };
-            for Letter { body, .. } in &said.letters {
+            for Outbound { body, .. } in &sent.messages {
                 view.extend(F::slice(&body[..body.len() - trailer]).unwrap());
             }
         }
@@ -158,7 +156,7 @@ impl Watch {
     fn compare<const N: usize>(&self, inputs: [&[[f64; N]]; 3]) {
         let [one, alike, unlike] = inputs.map(|values| self.holding(values));
         on_one_thread(|| {
-            let [span, other] = [&one, &alike].map(|stage| Span::of(|draw| self.view(stage, draw)));
+            let [span, other] = [&one, &alike].map(|fixture| Span::of(|draw| self.view(fixture, draw)));
             assert!(span.contains(self.view(&alike, u32::MAX.into())), "the view tells the inputs apart");
             assert_eq!(span.rank(), other.rank());
             assert!(!span.contains(self.view(&unlike, 0)), "the test cannot see even the stated output");
@@ -189,14 +187,16 @@ fn hand_ups_show_no_count_of_a_single_committee() {
         let watch = Watch::new(Rule::Median, parties, options);
         let (job, honest) =
             (watch.holding(&[[0.0]]).job, || (0..parties).filter(|party| !watch.coalition.contains(party)));
-        let root = job.tree().committees().last().unwrap();
+        let root = job.seating().committees.last().unwrap();
         assert_eq!(
-            root.members.iter().filter(|party| watch.coalition.contains(party)).count(),
-            job.code(0).tolerated
+            root.members.iter().filter(|party| watch.coalition.contains(&party.0)).count(),
+            job.code(CommitteeId(0)).tolerated
         );
         let low_in = |low: &[usize]| {
-            let is_low = |party| low.contains(&job.tree().places(party).next().unwrap().committee);
-            Vec::from_iter(honest().map(|party| if is_low(party) { [-0.7, 0.2] } else { [0.2, -0.7] }))
+            let is_low = |party| low.contains(&places(&job, party).next().unwrap().0);
+            Vec::from_iter(
+                honest().map(|party| if is_low(PartyId(party).0) { [-0.7, 0.2] } else { [0.2, -0.7] }),
+            )
         };
         let last = job.plan().tree().levels[0] - 1;
         watch.compare([&low_in(&[0]), &low_in(&[last]), &low_in(&[0, last])]);
@@ -207,7 +207,9 @@ fn hand_ups_show_no_count_of_a_single_committee() {
 fn hand_ups_hide_as_much_when_the_network_cuts_an_honest_dealer_off() {
     let mut watch = Watch::new(Rule::Median, 8, search(1, 2, 1));
     let job = watch.holding(&[[0.0]]).job;
-    let is_free = |party: &usize| !watch.coalition.contains(party) && job.tree().places(*party).count() == 1;
+    let is_free = |party: &usize| {
+        !watch.coalition.contains(party) && job.seating().places(PartyId(*party)).count() == 1
+    };
     watch.muted = (0..8).find(is_free);
     let one_low = |at: usize| Vec::from_iter((0..5).map(|party| [if party == at { -0.5 } else { 0.5 }]));
     for other in 1..5 {
@@ -218,8 +220,9 @@ fn hand_ups_hide_as_much_when_the_network_cuts_an_honest_dealer_off() {
 #[test]
 fn below_the_root_not_even_the_counts_show() {
     let mut watch = Watch::new(Rule::Median, 8, search(1, 2, 1));
-    let stage = watch.holding(&[[0.0]]);
-    watch.coalition = stage.crowd((0..8).filter(|party| !stage.job.committee(2).members.contains(party)));
+    let fixture = watch.holding(&[[0.0]]);
+    watch.coalition =
+        fixture.crowd((0..8).filter(|party| !crate::fixture::members(&fixture.job, 2).contains(party)));
     assert_eq!(watch.coalition.len(), 2);
     watch.compare([&[[-0.5]], &[[-0.5], [-0.5], [0.5]], &[[0.5]]]);
 }
@@ -243,7 +246,7 @@ fn a_bounded_mean_has_one_limb_by_default() {
         let (layout, options) =
             (Layout::flat(DType::Float32, 1), Options { faulty: Some(1), ..Options::default() });
         let plan = Plan::new(Rule::BoundedMean, parties, &layout, &options).unwrap();
-        let bits = plan.keys().summed_bits().unwrap();
+        let bits = plan.definition().resolution().bits.unwrap();
         assert!(
             (parties as u64) << bits < 1 << F::BITS && (bits == 24 || (parties as u64) << bits >= 1 << 29)
         );
@@ -257,30 +260,33 @@ fn decrypt(context: &Context, key: &Secret, answer: &Answer) -> Vec<u8> {
     let binding = (context.digest, (accuser, dealer, public), answer.dealer_key);
     let shared = ExchangeKey::from_secret(key).agree(&answer.dealer_key, "answer", &binding).unwrap();
     let mut piece = answer.piece.clone();
-    shared.open(answer.asker as u64, &mut piece).unwrap();
+    shared.open(answer.asker.0 as u64, &mut piece).unwrap();
     piece
 }
 
 #[test]
 fn a_false_accuser_gets_only_what_it_was_dealt() {
-    let stage = committee(2, 1);
-    let (_, tap) = attack(&stage, |_, scene, letters| match (scene.me, scene.kind) {
-        (0 | 1, Kind::Round(REPORT)) => letters.iter_mut().for_each(|letter| letter.write(&None::<Digest>)),
+    let fixture = committee(2, 1);
+    let (_, tap) = attack(&fixture, |_, batch, messages| match (batch.me, batch.kind) {
+        (0 | 1, Kind::Round(REPORT)) => {
+            messages.iter_mut().for_each(|message| message.write(&None::<Digest>))
+        }
         (0 | 1, Kind::Round(ACCUSE)) => {
             // Seats 0 and 1 get seeds from dealer 6, and columns from dealer 3.
-            let accusations = [3, 6].map(|dealer| forge::accusation(scene, dealer, &coins(0))).into();
+            let accusations = [3, 6].map(|dealer| forge::accusation(batch, dealer, &coins(0))).into();
             let accuse = Accuse { digests: Vec::new(), accusations };
-            letters.iter_mut().for_each(|letter| letter.write(&accuse));
+            messages.iter_mut().for_each(|message| message.write(&accuse));
         }
         _ => {}
     });
     for dealer in [3, 6] {
-        let dealt = tap.find(|said| (said.party, said.kind) == (dealer, Kind::Round(DEAL))).remove(0);
+        let dealt = tap.find(|sent| (sent.party, sent.kind) == (dealer, Kind::Round(DEAL))).remove(0);
         let (context, answers) =
-            (dealt.context(&stage.job), tap.sent_by::<Vec<Answer>>(dealer, ANSWER).concat());
+            (dealt.context(&fixture.job), tap.sent_by::<Vec<Answer>>(dealer, ANSWER).concat());
         assert!(answers.len() >= 2 * context.code.dimension());
         for answer in answers {
-            let known = context.code.spread(&dealt.letters[answer.accusation.accuser].body, [answer.asker]);
+            let known =
+                context.code.spread(&dealt.messages[answer.accusation.accuser].body, [answer.asker.0]);
             assert_eq!(decrypt(&context, &coins(0), &answer), bytemuck::cast_slice::<_, u8>(&known));
         }
     }
@@ -290,16 +296,27 @@ fn a_false_accuser_gets_only_what_it_was_dealt() {
 /// message that they know must look like noise, alone and side by side.
 #[test]
 fn the_answers_to_an_honest_accuser_are_noise() {
-    let job = Stage::new(Rule::Median, 4, 1000, &short_search(1), 0).job;
-    let context = job.context(0, Pass::default(), &[0; 32]).unwrap();
+    let job = Fixture::new(Rule::Median, 4, 1000, &short_search(1), 0).job;
+    let context = job.context(CommitteeId(0), Pass::default(), &[0; 32]).unwrap();
     let xor = |a: &[u64], b: &[u64]| Vec::from_iter(a.iter().zip(b).map(|(a, b)| a ^ b));
     for byte in [0, 0xff] {
-        let pieces = Pieces::new(&context, &vec![byte; context.dealing_len(0, 2)]);
+        let pieces = Pieces::new(&context, &vec![byte; context.dealing_len(SeatId(0), SeatId(2))]);
         let worst = |read: &dyn Fn(&Secret, &Answer) -> Vec<u8>| {
             let answers = [1, 2].map(coins).into_iter().flat_map(|key| {
-                let accusation =
-                    Accusation::new(&context, 2, 0, ExchangeKey::from_secret(&key).public(), &identity(2));
-                let answers = accusation.answer(&context, &pieces, &[0, 1, 2, 3], &coins(0), &identity(0));
+                let accusation = Accusation::new(
+                    &context,
+                    SeatId(2),
+                    SeatId(0),
+                    ExchangeKey::from_secret(&key).public(),
+                    &identity(2),
+                );
+                let answers = accusation.answer(
+                    &context,
+                    &pieces,
+                    &[SeatId(0), SeatId(1), SeatId(2), SeatId(3)],
+                    &coins(0),
+                    &identity(0),
+                );
                 answers.into_iter().map(move |answer| bytemuck::pod_collect_to_vec(&read(&key, &answer)))
             });
             let seen: Vec<Vec<u64>> = answers.collect();

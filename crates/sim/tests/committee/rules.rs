@@ -12,7 +12,7 @@ use hushsum_sim::{Scenario, Simulated, generate, simulate};
 use rand::prelude::*;
 use strum::VariantArray;
 
-use crate::stage::{Stage, identity, short_search};
+use crate::fixture::{Fixture, identity, short_search};
 
 pub fn run(rule: Rule, options: Options, inputs: Inputs) -> Simulated {
     let simulated =
@@ -233,7 +233,7 @@ impl Machine for Restarting {
 
 #[test]
 fn a_party_can_be_saved_and_restored_between_any_two_steps() {
-    let stage = Stage::new(
+    let fixture = Fixture::new(
         Rule::Median,
         20,
         50,
@@ -243,14 +243,14 @@ fn a_party_can_be_saved_and_restored_between_any_two_steps() {
     let mut network = Network::default();
     hushsum_sim::committee::join(
         &mut network,
-        &stage.job,
+        &fixture.job,
         identity(0),
-        &stage.updates[0],
+        &fixture.updates[0],
         hushsum_sim::committee::Role::Absent,
         Rng::system(),
     );
-    for (me, update) in stage.updates.iter().cloned().enumerate().skip(1) {
-        let job = stage.job.clone();
+    for (me, update) in fixture.updates.iter().cloned().enumerate().skip(1) {
+        let job = fixture.job.clone();
         let party = Party::new(
             job.clone(),
             identity(me).into(),
@@ -262,32 +262,32 @@ fn a_party_can_be_saved_and_restored_between_any_two_steps() {
             Ok(Restarting { party: Some(party?), job, me, update, ledger: MemoryLedger::default() })
         });
     }
-    assert_eq!(stage.verify(&network.run(&mut instant, &mut |_| true), &[0]), [0]);
+    assert_eq!(fixture.verify(&network.run(&mut instant, &mut |_| true), &[0]), [0]);
 }
 
 #[test]
 fn a_saved_state_is_refused_if_damaged_misplaced_or_used() {
-    let [stage, other] = [1, 2].map(|seed| Stage::new(Rule::Median, 4, 5, &short_search(1), seed));
+    let [fixture, other] = [1, 2].map(|seed| Fixture::new(Rule::Median, 4, 5, &short_search(1), seed));
     let party = Party::new(
-        stage.job.clone(),
+        fixture.job.clone(),
         identity(0).into(),
-        stage.updates[0].clone(),
+        fixture.updates[0].clone(),
         &MemoryLedger::default(),
         Rng::system(),
     );
     let (saved, ledger) = (party.unwrap().save(), MemoryLedger::default());
     let restore = |job: &Arc<Job>, party, update: usize, saved: &[u8]| {
-        Party::restore(job.clone(), identity(party).into(), stage.updates[update].clone(), &ledger, saved)
+        Party::restore(job.clone(), identity(party).into(), fixture.updates[update].clone(), &ledger, saved)
             .err()
     };
-    assert_eq!(restore(&stage.job, 0, 0, &saved), None);
-    assert_eq!(restore(&stage.job, 0, 0, &saved), Some(LedgerError::IdUsed { id: "test 1".into() }.into()));
-    assert_eq!(restore(&stage.job, 0, 1, &saved), Some(hushsum::InputError::OtherUpdate));
+    assert_eq!(restore(&fixture.job, 0, 0, &saved), None);
+    assert_eq!(restore(&fixture.job, 0, 0, &saved), Some(LedgerError::IdUsed { id: "test 1".into() }.into()));
+    assert_eq!(restore(&fixture.job, 0, 1, &saved), Some(hushsum::InputError::OtherUpdate));
     let altered = [&saved[..50], &[!saved[50]], &saved[51..]].concat();
     for refusal in [
         restore(&other.job, 0, 0, &saved),
-        restore(&stage.job, 1, 0, &saved),
-        restore(&stage.job, 0, 0, &altered),
+        restore(&fixture.job, 1, 0, &saved),
+        restore(&fixture.job, 0, 0, &altered),
     ] {
         assert_eq!(refusal, Some(hushsum::InputError::SavedState));
     }
@@ -295,25 +295,26 @@ fn a_saved_state_is_refused_if_damaged_misplaced_or_used() {
 
 #[test]
 fn a_failure_outlasts_a_save() {
-    let (stage, ledger) = (Stage::new(Rule::Median, 4, 5, &short_search(1), 0), MemoryLedger::default());
-    let update = || stage.updates[0].clone();
+    let (fixture, ledger) = (Fixture::new(Rule::Median, 4, 5, &short_search(1), 0), MemoryLedger::default());
+    let update = || fixture.updates[0].clone();
     let mut alone =
-        Party::new(stage.job.clone(), identity(0).into(), update(), &ledger, Rng::system()).unwrap();
+        Party::new(fixture.job.clone(), identity(0).into(), update(), &ledger, Rng::system()).unwrap();
     for hour in 0..2 {
         alone.receive(Time::from_secs(3600 * hour), Vec::new());
         while !alone.send().is_empty() {}
     }
-    let restored = Party::restore(stage.job.clone(), identity(0).into(), update(), &ledger, &alone.save());
+    let restored = Party::restore(fixture.job.clone(), identity(0).into(), update(), &ledger, &alone.save());
     let error = restored.unwrap().outcome().unwrap().unwrap_err();
     assert!(error.to_string().contains("only 1 of"), "{error}");
 }
 
 #[test]
 fn an_id_and_a_vector_are_each_used_once() {
-    let [first, second, third] = [1, 2, 3].map(|seed| Stage::new(Rule::Median, 4, 5, &short_search(1), seed));
+    let [first, second, third] =
+        [1, 2, 3].map(|seed| Fixture::new(Rule::Median, 4, 5, &short_search(1), seed));
     let ledger = MemoryLedger::default();
-    let join = |stage: &Stage, update: &Update| {
-        Party::new(stage.job.clone(), identity(0).into(), update.clone(), &ledger, Rng::system()).err()
+    let join = |fixture: &Fixture, update: &Update| {
+        Party::new(fixture.job.clone(), identity(0).into(), update.clone(), &ledger, Rng::system()).err()
     };
     assert_eq!(join(&first, &first.updates[0]), None);
     assert_eq!(join(&first, &first.updates[1]), Some(LedgerError::IdUsed { id: "test 1".into() }.into()));

@@ -2,24 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use hushsum::committee::dealing::Shared;
-use hushsum::committee::message::round::*;
-use hushsum::committee::message::{Claim, Kind};
+use hushsum::committee::internals::round::*;
+use hushsum::committee::internals::{Claim, CommitteeId, Kind, SeatId, Shared};
 use hushsum::committee::{Aggregated, Failure};
 use hushsum::crypto::{Digest, Secret};
 use hushsum::{Error, Inputs, OnExit, Options, Rule, Tensor, Update, plain};
 use hushsum_math::{F, P};
-use hushsum_sim::committee::{Letter, Scene, forge};
+use hushsum_sim::committee::{Batch, Outbound, forge};
 use hushsum_sim::network::Run;
 use hushsum_sim::{Scenario, simulate};
 
 use crate::complaints::committee;
-use crate::stage::{NOBODY, Stage, short_search};
+use crate::fixture::{Fixture, NOBODY, members, short_search};
 use crate::tap::{attack, basis, to, vote};
 
 /// Four base committees, two above them, and the root.
-fn tree(options: Options) -> Stage {
-    Stage::new(Rule::Median, 20, 50, &Options { committees: Some(4), fanout: Some(2), ..options }, 0)
+fn tree(options: Options) -> Fixture {
+    Fixture::new(Rule::Median, 20, 50, &Options { committees: Some(4), fanout: Some(2), ..options }, 0)
 }
 
 fn failure(run: &Run<Aggregated>, party: usize) -> Failure {
@@ -32,11 +31,14 @@ fn failure(run: &Run<Aggregated>, party: usize) -> Failure {
 #[test]
 fn the_root_of_a_mean_sees_only_the_sum() {
     let opened = |values: [f32; 4]| {
-        let stage = Stage::new(Rule::BoundedMean, 4, 1, &short_search(1), 0);
-        let stage = Stage { updates: values.map(|value| vec![value].into()).into(), ..stage };
-        let opened = attack(&stage, |_, _, _| {}).1.all(Kind::Open);
-        let shares: Vec<_> = opened.iter().map(|said| (said.party, said.shares(&stage.job).0)).collect();
-        let rows = basis(&stage.job.code(0), shares.iter().map(|(seat, column)| (*seat, &column[..])));
+        let fixture = Fixture::new(Rule::BoundedMean, 4, 1, &short_search(1), 0);
+        let fixture = Fixture { updates: values.map(|value| vec![value].into()).into(), ..fixture };
+        let opened = attack(&fixture, |_, _, _| {}).1.all(Kind::Open);
+        let shares: Vec<_> = opened.iter().map(|sent| (sent.party, sent.shares(&fixture.job).0)).collect();
+        let rows = basis(
+            &fixture.job.code(CommitteeId(0)),
+            shares.iter().map(|(seat, column)| (*seat, &column[..])),
+        );
         rows.unwrap()[..shares[0].1.len()].to_vec()
     };
     assert_eq!(opened([0.5, 0.5, 0.0, 0.0]), opened([0.25; 4]));
@@ -45,21 +47,21 @@ fn the_root_of_a_mean_sees_only_the_sum() {
 
 #[test]
 fn a_members_seed_grows_no_other_column() {
-    let stage = committee(2, 3);
-    let dealings = attack(&stage, |_, _, _| {}).1.all(Kind::Round(DEAL));
-    let salts = dealings.iter().flat_map(|said| said.columns(&stage.job)).map(|(.., salt)| salt);
+    let fixture = committee(2, 3);
+    let dealings = attack(&fixture, |_, _, _| {}).1.all(Kind::Round(DEAL));
+    let salts = dealings.iter().flat_map(|sent| sent.columns(&fixture.job)).map(|(.., salt)| salt);
     assert_eq!(salts.collect::<BTreeSet<_>>().len(), 3 * 7 * 6);
 }
 
 /// Whether member 2, whose column comes in full, accepts what `forge` makes of a valid dealing.
-fn is_accepted(forge: impl Fn(&Scene, &mut Letter) + Sync) -> bool {
-    let stage = committee(1, 1);
-    let (run, tap) = attack(&stage, |_, scene, letters| {
-        to(letters, 2)
-            .filter(|_| (scene.me, scene.kind) == (0, Kind::Round(DEAL)))
-            .for_each(|l| forge(scene, l))
+fn is_accepted(forge: impl Fn(&Batch, &mut Outbound) + Sync) -> bool {
+    let fixture = committee(1, 1);
+    let (run, tap) = attack(&fixture, |_, batch, messages| {
+        to(messages, 2)
+            .filter(|_| (batch.me, batch.kind) == (0, Kind::Round(DEAL)))
+            .for_each(|l| forge(batch, l))
     });
-    stage.verify(&run, &[0]);
+    fixture.verify(&run, &[0]);
     tap.sent_by::<Option<Digest>>(2, REPORT)[0].is_some()
 }
 
@@ -67,23 +69,23 @@ fn is_accepted(forge: impl Fn(&Scene, &mut Letter) + Sync) -> bool {
 fn a_dealing_of_another_length_fails() {
     assert!(is_accepted(|_, _| {}));
     for cut in [1, 4, 32, 64, 500] {
-        assert!(!is_accepted(|_, letter| _ = letter.body.drain(..cut)));
-        assert!(!is_accepted(|_, letter| letter.body.truncate(cut)));
-        assert!(!is_accepted(|_, letter| letter.body.extend(vec![0; cut])));
+        assert!(!is_accepted(|_, message| _ = message.body.drain(..cut)));
+        assert!(!is_accepted(|_, message| message.body.truncate(cut)));
+        assert!(!is_accepted(|_, message| message.body.extend(vec![0; cut])));
     }
 }
 
 #[test]
 fn a_share_that_is_not_canonical_fails() {
     for (excess, accepted) in [(0, true), (P, false)] {
-        let forge = |scene: &Scene, letter: &mut Letter| {
-            let context = scene.context();
+        let forge = |batch: &Batch, message: &mut Outbound| {
+            let context = batch.context();
             let bits = forge::constant_bits(&context, false);
-            let mut shared = Shared::new(&context, 0, &bits, &Secret::new([1; 32]));
+            let mut shared = Shared::new(&context, SeatId(0), &bits, &Secret::new([1; 32]));
             shared
                 .columns()
                 .for_each(|(_, column)| column[0] = F::from_residue(column[0].residue() + excess));
-            letter.body = shared.prove().sign(scene.identity).remove(2);
+            message.body = shared.prove().sign(batch.identity).remove(2);
         };
         assert_eq!(is_accepted(forge), accepted);
     }
@@ -92,14 +94,14 @@ fn a_share_that_is_not_canonical_fails() {
 /// Two cheaters and a lost message make member 5 accuse more dealers than anyone heeds.
 #[test]
 fn a_member_that_lacks_a_column_sends_no_sum() {
-    let stage = committee(2, 1);
-    let (run, tap) = attack(&stage, |_, scene, letters| match (scene.me, scene.kind) {
-        (0 | 1, Kind::Round(DEAL)) => to(letters, 5).for_each(|letter| letter.body.clear()),
-        (6, Kind::Round(DEAL)) => letters.retain(|letter| letter.seat != 5),
+    let fixture = committee(2, 1);
+    let (run, tap) = attack(&fixture, |_, batch, messages| match (batch.me, batch.kind) {
+        (0 | 1, Kind::Round(DEAL)) => to(messages, 5).for_each(|message| message.body.clear()),
+        (6, Kind::Round(DEAL)) => messages.retain(|message| message.seat != 5),
         _ => {}
     });
-    assert_eq!(stage.verify(&run, &[0, 1]), NOBODY);
-    let senders: BTreeSet<usize> = tap.all(Kind::Open).iter().map(|said| said.party).collect();
+    assert_eq!(fixture.verify(&run, &[0, 1]), NOBODY);
+    let senders: BTreeSet<usize> = tap.all(Kind::Open).iter().map(|sent| sent.party).collect();
     assert_eq!(senders, [0, 1, 2, 3, 4, 6].into());
 }
 
@@ -107,40 +109,41 @@ fn a_member_that_lacks_a_column_sends_no_sum() {
 /// honest members split, so the cheater's word as king keeps it counted.
 #[test]
 fn a_member_with_a_column_under_another_proof_sends_no_sum() {
-    let (_, tap) = attack(&committee(2, 1), |_, scene, letters| match (scene.me, scene.kind) {
-        (0, Kind::Round(DEAL)) => to(letters, 5)
-            .for_each(|letter| letter.body = forge::valid(scene, true, &Secret::new([1; 32])).remove(5)),
-        (0 | 1, _) => vote(true, scene, letters),
-        (5, Kind::Round(REPORT)) => letters.retain(|letter| letter.seat != 6),
+    let (_, tap) = attack(&committee(2, 1), |_, batch, messages| match (batch.me, batch.kind) {
+        (0, Kind::Round(DEAL)) => to(messages, 5)
+            .for_each(|message| message.body = forge::valid(batch, true, &Secret::new([1; 32])).remove(5)),
+        (0 | 1, _) => vote(true, batch, messages),
+        (5, Kind::Round(REPORT)) => messages.retain(|message| message.seat != 6),
         _ => {}
     });
-    let senders: BTreeSet<usize> = tap.all(Kind::Open).iter().map(|said| said.party).collect();
+    let senders: BTreeSet<usize> = tap.all(Kind::Open).iter().map(|sent| sent.party).collect();
     assert_eq!(senders, [0, 1, 2, 3, 4, 6].into());
 }
 
 /// If a fresh row served twice, `t` parents could take the difference of two hand-ups.
 #[test]
 fn no_fresh_row_hides_two_blocks() {
-    let stage = tree(short_search(1));
-    let hand_ups = attack(&stage, |_, _, _| {}).1.all(Kind::Up);
-    assert!(hand_ups.iter().any(|said| said.committee == 6 && said.pass.step == 2));
-    let fresh: Vec<F> = hand_ups.iter().flat_map(|said| said.shares(&stage.job).1).chain([F::ZERO]).collect();
+    let fixture = tree(short_search(1));
+    let hand_ups = attack(&fixture, |_, _, _| {}).1.all(Kind::Up);
+    assert!(hand_ups.iter().any(|sent| sent.committee == 6 && sent.pass.step == 2));
+    let fresh: Vec<F> =
+        hand_ups.iter().flat_map(|sent| sent.shares(&fixture.job).1).chain([F::ZERO]).collect();
     assert!(fresh.len() > 2 * hand_ups.len());
     assert_eq!(fresh.iter().map(|share| share.value()).collect::<BTreeSet<_>>().len(), fresh.len());
 }
 
-/// The `plot` rewrites the hand-ups of the first base committee. Nothing may pass its parent.
-fn cut_off_a_child(plot: impl Fn(&mut Vec<Letter>) + Sync) -> Failure {
-    let stage = tree(short_search(1));
-    let (run, tap) = attack(&stage, |_, scene, letters| {
-        if (scene.kind, scene.committee) == (Kind::Up, 4)
-            && scene.job.committee(0).members.contains(&scene.me)
+/// The `rewrite` rewrites the hand-ups of the first base committee. Nothing may pass its parent.
+fn cut_off_a_child(rewrite: impl Fn(&mut Vec<Outbound>) + Sync) -> Failure {
+    let fixture = tree(short_search(1));
+    let (run, tap) = attack(&fixture, |_, batch, messages| {
+        if (batch.kind, batch.committee) == (Kind::Up, CommitteeId(4))
+            && members(batch.job, 0).contains(&batch.me)
         {
-            plot(letters);
+            rewrite(messages);
         }
     });
-    let parents = &stage.job.committee(4).members;
-    assert!(!tap.all(Kind::Up).iter().any(|said| said.committee == 6 && parents.contains(&said.party)));
+    let parents = &members(&fixture.job, 4);
+    assert!(!tap.all(Kind::Up).iter().any(|sent| sent.committee == 6 && parents.contains(&sent.party)));
     assert!(tap.all(Kind::Open).is_empty());
     (0..20).map(|party| failure(&run, party)).nth(parents[0]).unwrap()
 }
@@ -152,36 +155,36 @@ fn a_parent_adds_all_its_children_or_none() {
 
 #[test]
 fn a_child_on_another_search_fails_the_run() {
-    let diverge = |letter: &mut Letter| {
-        let claim = Claim::detach(&mut letter.body).unwrap();
-        letter.body = Claim { history: [1; 32], ..claim }.attach(bytemuck::cast_slice(&letter.body));
+    let diverge = |message: &mut Outbound| {
+        let claim = Claim::detach(&mut message.body).unwrap();
+        message.body = Claim { history: [1; 32], ..claim }.attach(bytemuck::cast_slice(&message.body));
     };
-    assert_eq!(cut_off_a_child(|letters| letters.iter_mut().for_each(diverge)), Failure::Diverged);
+    assert_eq!(cut_off_a_child(|messages| messages.iter_mut().for_each(diverge)), Failure::Diverged);
 }
 
 #[test]
 fn a_relay_gets_no_count_without_the_party_that_it_cuts_off() {
-    let stage =
-        Stage::new(Rule::Median, 7, 20, &Options { on_exit: Some(OnExit::Fail), ..short_search(2) }, 0);
+    let fixture =
+        Fixture::new(Rule::Median, 7, 20, &Options { on_exit: Some(OnExit::Fail), ..short_search(2) }, 0);
     let (run, tap) =
-        attack(&stage, |_, scene, letters| letters.retain(|_| (scene.me, scene.pass.index) != (6, 1)));
+        attack(&fixture, |_, batch, messages| messages.retain(|_| (batch.me, batch.pass.index) != (6, 1)));
     assert!((0..6).all(|party| failure(&run, party) == Failure::Left { parties: vec![6] }));
-    assert!(tap.all(Kind::Open).iter().all(|said| said.pass.index == 0 || said.party == 6));
+    assert!(tap.all(Kind::Open).iter().all(|sent| sent.pass.index == 0 || sent.party == 6));
 }
 
 #[test]
 fn a_party_that_leaves_cannot_keep_its_name_out() {
-    let stage = tree(Options { on_exit: Some(OnExit::Fail), ..short_search(1) });
-    let leaver = stage.job.committee(0).members[0];
-    let (run, _) = attack(&stage, |_, scene, letters| match scene.kind {
-        Kind::Round(DEAL) if scene.me == leaver && scene.pass.index == 1 => {
-            letters.iter_mut().for_each(|letter| letter.body.clear())
+    let fixture = tree(Options { on_exit: Some(OnExit::Fail), ..short_search(1) });
+    let leaver = members(&fixture.job, 0)[0];
+    let (run, _) = attack(&fixture, |_, batch, messages| match batch.kind {
+        Kind::Round(DEAL) if batch.me == leaver && batch.pass.index == 1 => {
+            messages.iter_mut().for_each(|message| message.body.clear())
         }
-        Kind::Abort if scene.me == leaver => {
-            letters.iter_mut().for_each(|letter| letter.write(&Failure::NoVerdict))
+        Kind::Abort if batch.me == leaver => {
+            messages.iter_mut().for_each(|message| message.write(&Failure::NoVerdict))
         }
         Kind::Abort => {
-            letters.iter_mut().for_each(|letter| letter.delay = scene.job.session().timeouts.round)
+            messages.iter_mut().for_each(|message| message.delay = batch.job.session().timeouts.round)
         }
         _ => {}
     });
@@ -192,20 +195,20 @@ fn a_party_that_leaves_cannot_keep_its_name_out() {
 
 #[test]
 fn a_cheater_cannot_drag_a_mean_out_of_its_dtype() {
-    let stage = Stage::new(Rule::Median, 4, 1, &short_search(1), 0);
+    let fixture = Fixture::new(Rule::Median, 4, 1, &short_search(1), 0);
     let update = Update::new([("a", Tensor::from(vec![0u8, 1])), ("b", vec![0u64, 1].into())]).unwrap();
     let (updates, layout) = (vec![update.clone(); 4], update.layout());
     let options = Options { range: Some(100.0), ..Options::default() };
     let plan = hushsum::committee::Plan::new(Rule::BoundedMean, 4, &layout, &options).unwrap();
-    let session = hushsum::Session { layout, ..stage.job.session().clone() };
-    let stage = Stage { job: hushsum::committee::Job::new(plan, session).unwrap(), updates, ..stage };
+    let session = hushsum::Session { layout, ..fixture.job.session().clone() };
+    let fixture = Fixture { job: hushsum::committee::Job::new(plan, session).unwrap(), updates, ..fixture };
     // Zero bits stand for the bottom of the range.
-    let (run, _) = attack(&stage, |_, scene, letters| match (scene.me, scene.kind) {
+    let (run, _) = attack(&fixture, |_, batch, messages| match (batch.me, batch.kind) {
         (0, Kind::Round(DEAL)) => {
-            let lowest = forge::valid(scene, false, &Secret::new([1; 32]));
-            letters.iter_mut().for_each(|letter| letter.body = lowest[letter.seat].clone());
+            let lowest = forge::valid(batch, false, &Secret::new([1; 32]));
+            messages.iter_mut().for_each(|message| message.body = lowest[message.seat].clone());
         }
-        (0, Kind::Round(_)) => letters.iter_mut().for_each(|letter| letter.body.clear()),
+        (0, Kind::Round(_)) => messages.iter_mut().for_each(|message| message.body.clear()),
         _ => {}
     });
     let Aggregated { value, counted, .. } = run.outcomes[1].clone().unwrap().unwrap();

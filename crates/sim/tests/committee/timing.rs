@@ -1,30 +1,30 @@
 //! A cheater cannot make honest members time each other out, while their messages keep to the bound.
 
 use hushsum::committee::Job;
-use hushsum::committee::message::Kind;
-use hushsum::committee::message::round::*;
+use hushsum::committee::internals::round::*;
+use hushsum::committee::internals::{CommitteeId, Kind, PartyId};
 use hushsum::crypto::Digest;
 use hushsum::{Options, Rule, Session, Timeouts};
-use hushsum_sim::committee::{Letter, Role, Scene};
+use hushsum_sim::committee::{Batch, Outbound, Role};
 use hushsum_sim::network::Transit;
 
 use crate::complaints::committee;
-use crate::stage::{NOBODY, Stage, short_search};
+use crate::fixture::{Fixture, NOBODY, members, short_search};
 use crate::tap::attack;
 
-fn delay(scene: &Scene, letters: &mut [Letter], rounds: u32) {
-    letters.iter_mut().for_each(|letter| letter.delay = rounds * scene.job.session().timeouts.round);
+fn delay(batch: &Batch, messages: &mut [Outbound], rounds: u32) {
+    messages.iter_mut().for_each(|message| message.delay = rounds * batch.job.session().timeouts.round);
 }
 
 /// The cheater sends its report to the `favoured` alone. The others wait for it, and then are slow.
 fn split_the_committee(favoured: &[usize]) {
-    let stage = committee(1, 1);
-    let (run, _) = attack(&stage, |_, scene, letters| match (scene.me, scene.kind) {
-        (0, Kind::Round(REPORT)) => letters.retain(|letter| favoured.contains(&letter.seat)),
-        (1.., Kind::Round(VOTE)) if !favoured.contains(&scene.me) => delay(scene, letters, 1),
+    let fixture = committee(1, 1);
+    let (run, _) = attack(&fixture, |_, batch, messages| match (batch.me, batch.kind) {
+        (0, Kind::Round(REPORT)) => messages.retain(|message| favoured.contains(&message.seat)),
+        (1.., Kind::Round(VOTE)) if !favoured.contains(&batch.me) => delay(batch, messages, 1),
         _ => {}
     });
-    assert_eq!(stage.verify(&run, &[0]), NOBODY);
+    assert_eq!(fixture.verify(&run, &[0]), NOBODY);
 }
 
 #[test]
@@ -39,23 +39,23 @@ fn a_member_that_is_left_behind_catches_up() {
 
 #[test]
 fn evidence_may_take_as_long_as_t_dealings() {
-    let stage = committee(5, 1);
-    let (run, _) = attack(&stage, |_, scene, letters| match (scene.me, scene.kind) {
-        (0, Kind::Round(REPORT)) => letters.iter_mut().for_each(|letter| letter.write(&None::<Digest>)),
-        (15, Kind::Round(FORWARD..=AGREE)) => delay(scene, letters, 5),
+    let fixture = committee(5, 1);
+    let (run, _) = attack(&fixture, |_, batch, messages| match (batch.me, batch.kind) {
+        (0, Kind::Round(REPORT)) => messages.iter_mut().for_each(|message| message.write(&None::<Digest>)),
+        (15, Kind::Round(FORWARD..=AGREE)) => delay(batch, messages, 5),
         _ => {}
     });
-    assert_eq!(stage.verify(&run, &[0]), NOBODY);
+    assert_eq!(fixture.verify(&run, &[0]), NOBODY);
 }
 
 #[test]
 fn a_party_may_join_late() {
-    let stage = committee(1, 2);
-    let timeouts = stage.job.session().timeouts;
+    let fixture = committee(1, 2);
+    let timeouts = fixture.job.session().timeouts;
     let mut link = |Transit { now, from, to, .. }: Transit| {
         Some((timeouts.round + timeouts.join.saturating_sub(now)) * u32::from(from == 3 || to == 3))
     };
-    assert_eq!(stage.verify(&stage.run(|_| Role::Honest, &mut link), &[]), NOBODY);
+    assert_eq!(fixture.verify(&fixture.run(|_| Role::Honest, &mut link), &[]), NOBODY);
 }
 
 #[test]
@@ -72,21 +72,22 @@ fn timeouts_that_would_overflow_the_clock_are_refused() {
 #[test]
 fn a_slow_hello_loses_nothing_that_is_still_needed() {
     let options = Options { bits: Some(12), committees: Some(3), fanout: Some(3), ..short_search(1) };
-    let stage = Stage::new(Rule::Median, 12, 10, &options, 0);
-    let (tree, round) = (stage.job.tree(), stage.job.session().timeouts.round);
-    let (root, code) = (&stage.job.committee(3).members, stage.job.code(3));
+    let fixture = Fixture::new(Rule::Median, 12, 10, &options, 0);
+    let (tree, round) = (fixture.job.seating(), fixture.job.session().timeouts.round);
+    let (root, code) = (&members(&fixture.job, 3), fixture.job.code(CommitteeId(3)));
     assert_eq!(code.members, code.dimension() + 2 * code.tolerated);
     let base = |party| tree.places(party).next().unwrap().committee;
     let (slow, cheater) = (root[0], root[1]);
-    let victim = (0..12).find(|party| !root.contains(party) && base(*party) != base(slow)).unwrap();
+    let victim =
+        (0..12).find(|party| !root.contains(party) && base(PartyId(*party)) != base(PartyId(slow))).unwrap();
 
-    let stop = |scene: &Scene, letters: &mut Vec<Letter>| {
-        letters.retain(|_| scene.kind != Kind::Down || scene.pass.index < 10)
+    let stop = |batch: &Batch, messages: &mut Vec<Outbound>| {
+        messages.retain(|_| batch.kind != Kind::Down || batch.pass.index < 10)
     };
     let mut hello = Some(round);
     let mut link = |Transit { from, to, .. }: Transit| {
         Some(hello.take_if(|_| (from, to) == (slow, victim)).unwrap_or_default())
     };
     let role = |party| if party == cheater { Role::Script(Box::new(stop)) } else { Role::Honest };
-    assert_eq!(stage.verify(&stage.run(role, &mut link), &[cheater]), NOBODY);
+    assert_eq!(fixture.verify(&fixture.run(role, &mut link), &[cheater]), NOBODY);
 }

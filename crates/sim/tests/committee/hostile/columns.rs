@@ -2,24 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use hushsum::committee::complaint::{Answer, Evidence};
-use hushsum::committee::message::round::*;
-use hushsum::committee::message::{Accuse, Kind};
+use hushsum::committee::internals::round::*;
+use hushsum::committee::internals::{Accuse, Answer, CommitteeId, Evidence, Kind};
 use hushsum::crypto::ExchangeKey;
 use hushsum::wire;
 
 use super::audit::Audit;
-use crate::tap::Said;
+use crate::tap::Sent;
 
 impl Audit<'_> {
     /// The honest dealers' answers to honest accusers.
-    pub fn resent(&self) -> impl Iterator<Item = (&Said, Answer)> {
-        self.honest(Kind::Round(ANSWER)).flat_map(move |said| {
-            let members = &self.job.committee(said.committee).members;
-            let answers = said.letters.iter().filter_map(|letter| wire::decode::<Vec<Answer>>(&letter.body));
+    pub fn resent(&self) -> impl Iterator<Item = (&Sent, Answer)> {
+        self.honest(Kind::Round(ANSWER)).flat_map(move |sent| {
+            let members = crate::fixture::members(self.job, sent.committee);
             let answers =
-                answers.flatten().filter(|answer| self.is_honest(members[answer.accusation.accuser]));
-            answers.map(move |answer| (said, answer))
+                sent.messages.iter().filter_map(|message| wire::decode::<Vec<Answer>>(&message.body));
+            let answers =
+                answers.flatten().filter(move |answer| self.is_honest(members[answer.accusation.accuser]));
+            answers.map(move |answer| (sent, answer))
         })
     }
 
@@ -27,7 +27,7 @@ impl Audit<'_> {
     /// answer may pass through a cheater, and one readable piece counts as the whole column.
     pub fn check_columns(&self) {
         let mut salts = BTreeSet::new();
-        for (.., salt) in self.honest(Kind::Round(DEAL)).flat_map(|said| said.columns(self.job)) {
+        for (.., salt) in self.honest(Kind::Round(DEAL)).flat_map(|sent| sent.columns(self.job)) {
             assert!(salts.insert(salt), "one seed serves two columns");
         }
 
@@ -38,15 +38,16 @@ impl Audit<'_> {
                 secret_keys.remove(&ExchangeKey::from_secret(&key).public());
             }
         }
-        for (said, Answer { accusation, asker, piece, .. }) in self.resent() {
-            let (dealer, seat) = (said.party, accusation.accuser);
+        for (sent, Answer { accusation, asker, piece, .. }) in self.resent() {
+            let (dealer, seat) = (sent.party, accusation.accuser);
             assert!(
                 secret_keys.contains(&accusation.key),
-                "cheaters can open {dealer}'s column for seat {seat}"
+                "cheaters can open the column of {dealer:?} for {seat:?}"
             );
-            let dealt = self.dealings(dealer, said.committee, said.pass).flat_map(|dealing| &dealing.letters);
-            for letter in dealt.filter(|letter| letter.seat == seat) {
-                let plain = self.job.code(said.committee).spread(&letter.body, [asker]);
+            let dealt =
+                self.dealings(dealer, sent.committee, sent.pass).flat_map(|dealing| &dealing.messages);
+            for message in dealt.filter(|message| message.seat == seat.0) {
+                let plain = self.job.code(CommitteeId(sent.committee)).spread(&message.body, [asker.0]);
                 assert!(
                     !piece.starts_with(bytemuck::cast_slice(&plain[..2])),
                     "{dealer} answered in the clear"

@@ -10,13 +10,13 @@ use std::sync::Arc;
 
 use hushsum::committee::{Aggregated, Failure, Party};
 use hushsum::{AggregationError, Error, MemoryLedger, OnExit, Options, Rng, Rule, Time};
-use hushsum_sim::committee::{Puppet, Script};
+use hushsum_sim::committee::{Script, Scripted};
 use hushsum_sim::network::{Network, Run, Transit};
 use rand::prelude::*;
 
 use crate::common::sweep::{Paths, sweep};
 use crate::common::weather::Weather;
-use crate::stage::{Stage, identity, short_search};
+use crate::fixture::{Fixture, identity, short_search};
 use crate::tap::{Chain, Tap};
 use audit::Audit;
 use moves::Plan;
@@ -40,7 +40,7 @@ const VALUES: usize = 48;
 const CONTESTED: usize = 5;
 
 struct Trial {
-    stage: Stage,
+    fixture: Fixture,
     cheaters: Vec<usize>,
     is_timely: bool,
 }
@@ -68,26 +68,27 @@ impl Trial {
                 |(at, &value)| if at % VALUES < CONTESTED { rng.random_range(-0.99..0.99) } else { value };
             Vec::<f32>::from_iter(shared.iter().enumerate().map(own)).into()
         };
-        let Stage { job, updates, .. } =
-            Stage::packed(rule, (0..parties).map(update).collect(), &options, seed);
-        let stage = Stage::planned(job.plan().with_segments_of(VALUES.try_into().unwrap()), updates, seed);
+        let Fixture { job, updates, .. } =
+            Fixture::packed(rule, (0..parties).map(update).collect(), &options, seed);
+        let fixture =
+            Fixture::planned(job.plan().with_segments_of(VALUES.try_into().unwrap()), updates, seed);
         let mut order: Vec<usize> = (0..parties).collect();
         // The first seats are the first kings.
         if rng.random_ratio(2, 3) {
             order.shuffle(rng);
         }
-        let mut cheaters = stage.crowd(order);
+        let mut cheaters = fixture.crowd(order);
         // Fewer cheaters leave room for honest parties to be left out of a run that finishes.
         cheaters.truncate(if !is_timely && rng.random_ratio(1, 5) { cheaters.len() / 2 } else { parties });
-        Self { stage, cheaters, is_timely }
+        Self { fixture, cheaters, is_timely }
     }
 
     fn honest(&self) -> impl Iterator<Item = usize> {
-        (0..self.stage.updates.len()).filter(|party| !self.cheaters.contains(party))
+        (0..self.fixture.updates.len()).filter(|party| !self.cheaters.contains(party))
     }
 
     fn run(&self, tap: &Tap, is_sealed: bool, rng: &mut StdRng) -> Run<Aggregated> {
-        let (job, parties) = (&self.stage.job, self.stage.updates.len());
+        let (job, parties) = (&self.fixture.job, self.fixture.updates.len());
         let timeouts = job.session().timeouts;
         let mut weather = Weather::timely(parties, timeouts.round, rng);
         if rng.random_ratio(3, 4) {
@@ -114,13 +115,13 @@ impl Trial {
             let turn = party + parties * (rng.random_range(0..parties) + usize::from(cheats) * parties);
             if is_sealed {
                 let (job, identity) = (job.clone(), Arc::new(identity(party)));
-                let update = self.stage.updates[party].clone();
+                let update = self.fixture.updates[party].clone();
                 let sealed =
                     Party::new(job.clone(), identity.clone(), update, &MemoryLedger::default(), coins);
-                let sealed = sealed.unwrap().wrap(|member| Puppet::new(member, job, identity, script));
+                let sealed = sealed.unwrap().wrap(|member| Scripted::new(member, job, identity, script));
                 network.add(turn, || Ok(doorstep.before(sealed)));
             } else {
-                let bare = self.stage.bare(party, script, coins);
+                let bare = self.fixture.bare(party, script, coins);
                 network.add(turn, || Ok(doorstep.before(bare)));
             }
         }
@@ -142,15 +143,15 @@ impl Trial {
     /// While the network keeps time, only a cheater's exit fails a run, and only if the plan says so.
     fn verify(&self, run: &Run<Aggregated>) {
         let failures: Vec<&Failure> = self.honest().filter_map(|party| failure(run, party)).collect();
-        if failures.is_empty() || self.stage.job.plan().on_exit() == OnExit::Continue {
-            self.stage.verify(run, &self.cheaters);
+        if failures.is_empty() || self.fixture.job.plan().on_exit() == OnExit::Continue {
+            self.fixture.verify(run, &self.cheaters);
             return;
         }
         assert_eq!(failures.len(), self.honest().count(), "some finished, and some failed: {failures:?}");
         let leavers = |failure: &Failure| match failure {
             Failure::Left { parties } => parties.clone(),
             // Several leavers in a tree give mixed reasons.
-            Failure::OthersFailed if self.stage.job.tree().committees().len() > 1 => Vec::new(),
+            Failure::OthersFailed if self.fixture.job.seating().committees.len() > 1 => Vec::new(),
             _ => panic!("the network kept time: {failures:?}"),
         };
         let named: Vec<usize> = failures.iter().copied().flat_map(leavers).collect();

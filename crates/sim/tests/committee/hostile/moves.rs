@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hushsum::committee::Job;
-use hushsum::committee::complaint::{Accusation, Answer, Pieces};
-use hushsum::committee::message::round::*;
-use hushsum::committee::message::{Accuse, Confirm, Forward, Header, Kind};
+use hushsum::committee::internals::round::*;
+use hushsum::committee::internals::{
+    Accusation, Accuse, Answer, CommitteeId, Confirm, Forward, Header, Kind, Pieces, SeatId,
+};
 use hushsum::crypto::{Digest, ExchangeKey, Secret};
 use hushsum::wire;
 use hushsum_math::Wiped;
-use hushsum_sim::committee::{Cheat, Cheater, Letter, Scene, Script, forge};
+use hushsum_sim::committee::{Batch, Cheat, Cheater, Outbound, Script, forge};
 use rand::prelude::*;
 use strum::VariantArray;
 
-use crate::tap::{Said, Tap, vote};
+use crate::tap::{Sent, Tap, vote};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Move {
@@ -31,9 +32,9 @@ enum Move {
     Doubt,
     ConvictItself,
     Vote(bool),
-    /// Tells each member what that member has said itself.
+    /// Tells each member what that member has sent itself.
     Mirror(Option<Kind>),
-    /// Says what some member said in the last pass.
+    /// Says what some member sent in the last pass.
     Parrot(Kind),
     /// Votes and confirms with its report.
     Hurry,
@@ -63,7 +64,7 @@ fn some_kind(job: &Job, rng: &mut StdRng) -> Kind {
         2..5 => Kind::Round(rng.random_range(REPORT..=VOTE)),
         5..8 => Kind::Round(rng.random_range(ACCUSE..=AGREE + 4)),
         8..10 => Kind::Confirm,
-        _ if job.tree().committees().len() > 1 => {
+        _ if job.seating().committees.len() > 1 => {
             *[Kind::Up, Kind::Up, Kind::Down, Kind::Open].choose(rng).unwrap()
         }
         _ => Kind::Open,
@@ -80,7 +81,7 @@ fn some_members(among: usize, rng: &mut StdRng) -> u32 {
 impl Plan {
     pub fn of_cheater(job: &Job, rng: &mut StdRng) -> Self {
         // Passes overlap from the second on, and only for a cheater that still counts then.
-        let (plan, members) = (job.plan(), job.code(0).members);
+        let (plan, members) = (job.plan(), job.code(CommitteeId(0)).members);
         let waits = plan.overlaps_steps() && plan.passes() > 1 && rng.random_ratio(3, 4);
         let focus = rng.random_range(usize::from(waits)..plan.passes());
         let (cheats, count) = (*[0, 0, 1, 1, 2].choose(rng).unwrap(), rng.random_range(1..=6));
@@ -118,7 +119,7 @@ impl Plan {
             let passes = 1 << rng.random_range(0..job.plan().passes());
             let action =
                 if rng.random() { Move::Withhold(kind) } else { Move::Delay(kind, rng.random_range(3..30)) };
-            let [senders, seats] = [job.plan().parties(), job.code(0).members].map(|among| {
+            let [senders, seats] = [job.plan().parties(), job.code(CommitteeId(0)).members].map(|among| {
                 if rng.random() { 1 << rng.random_range(0..among) } else { some_members(among, rng) }
             });
             Aimed { action, passes, senders, seats }
@@ -147,140 +148,148 @@ struct Player<'a> {
 }
 
 impl Script for Player<'_> {
-    fn speak(&mut self, scene: &Scene, letters: &mut Vec<Letter>) {
+    fn rewrite(&mut self, batch: &Batch, messages: &mut Vec<Outbound>) {
         let Aimed { action, passes, senders, seats } = self.aimed;
-        if passes >> scene.pass.index & senders >> scene.me & 1 == 0 {
+        if passes >> batch.pass.index & senders >> batch.me & 1 == 0 {
             return;
         }
         if let (Some(cheater), Move::Cheat(at)) = (&mut self.cheater, action) {
-            cheater.speak(scene, letters);
-            if scene.kind == Kind::Round(DEAL) && Cheat::VARIANTS[at] != Cheat::Garbage {
-                self.tap.note(scene, letters.clone());
+            cheater.rewrite(batch, messages);
+            if batch.kind == Kind::Round(DEAL) && Cheat::VARIANTS[at] != Cheat::Garbage {
+                self.tap.note(batch, messages.clone());
             }
             return;
         }
         // Whoever is accused over a second dealing must answer every asker from it.
-        let is_for_all = matches!((action, scene.kind), (Move::Redeal { .. }, Kind::Round(ANSWER)));
-        let mut aimed: Vec<Letter> = letters
-            .extract_if(.., |letter| {
-                letter.kind == scene.kind && (is_for_all || seats >> letter.seat & 1 == 1)
+        let is_for_all = matches!((action, batch.kind), (Move::Redeal { .. }, Kind::Round(ANSWER)));
+        let mut aimed: Vec<Outbound> = messages
+            .extract_if(.., |message| {
+                message.kind == batch.kind && (is_for_all || seats >> message.seat & 1 == 1)
             })
             .collect();
-        self.play(scene, &mut aimed);
-        letters.extend(aimed);
+        self.play(batch, &mut aimed);
+        messages.extend(aimed);
     }
 
-    fn hear(&mut self, from: usize, header: Header, body: &[u8]) {
-        self.cheater.iter_mut().for_each(|cheater| cheater.hear(from, header, body));
+    fn observe(&mut self, from: usize, header: Header, body: &[u8]) {
+        self.cheater.iter_mut().for_each(|cheater| cheater.observe(from, header, body));
     }
 }
 
 impl Player<'_> {
-    fn play(&mut self, scene: &Scene, letters: &mut Vec<Letter>) {
-        let (key, pass) = (Secret::new(self.key), scene.pass.index);
+    fn play(&mut self, batch: &Batch, messages: &mut Vec<Outbound>) {
+        let (key, pass) = (Secret::new(self.key), batch.pass.index);
         let mut write =
-            |body: Vec<u8>| letters.iter_mut().for_each(|letter| letter.body = body.clone().into());
-        match (self.aimed.action, scene.kind) {
+            |body: Vec<u8>| messages.iter_mut().for_each(|message| message.body = body.clone().into());
+        match (self.aimed.action, batch.kind) {
             (Move::Redeal { is_signed, .. }, Kind::Round(DEAL)) => {
-                let dealing = second_dealing(scene, is_signed, &key);
-                let letter = |(seat, body)| Letter { seat, kind: scene.kind, body, delay: Duration::ZERO };
-                self.tap.note(scene, dealing.iter().cloned().enumerate().map(letter).collect());
-                letters.iter_mut().for_each(|letter| letter.body = dealing[letter.seat].clone());
+                let dealing = second_dealing(batch, is_signed, &key);
+                let message = |(seat, body)| Outbound { seat, kind: batch.kind, body, delay: Duration::ZERO };
+                self.tap.note(batch, dealing.iter().cloned().enumerate().map(message).collect());
+                messages.iter_mut().for_each(|message| message.body = dealing[message.seat].clone());
             }
             (Move::Redeal { answers: true, .. }, Kind::Round(ANSWER)) => {
-                let (context, dealing) = (scene.context(), second_dealing(scene, true, &key));
-                for letter in letters {
+                let (context, dealing) = (batch.context(), second_dealing(batch, true, &key));
+                for message in messages {
                     let again = |Answer { accusation, asker, .. }: Answer| {
                         let pieces = Pieces::new(&context, &dealing[accusation.accuser]);
-                        accusation.answer(&context, &pieces, &[asker], &key, scene.identity)
+                        accusation.answer(&context, &pieces, &[asker], &key, batch.identity)
                     };
-                    let answers: Vec<Answer> = wire::decode(&letter.body).unwrap_or_default();
-                    letter.write(&answers.into_iter().flat_map(again).collect::<Vec<_>>());
+                    let answers: Vec<Answer> = wire::decode(&message.body).unwrap_or_default();
+                    message.write(&answers.into_iter().flat_map(again).collect::<Vec<_>>());
                 }
             }
             (Move::Steal, Kind::Round(ASK)) => {
-                letters.iter_mut().for_each(|letter| self.steal(scene, letter))
+                messages.iter_mut().for_each(|message| self.steal(batch, message))
             }
             (Move::Steal, Kind::Round(FORWARD)) => {
-                for letter in letters {
-                    let mut forward: Forward = wire::decode(&letter.body).unwrap_or_default();
+                for message in messages {
+                    let mut forward: Forward = wire::decode(&message.body).unwrap_or_default();
                     forward
                         .answers
                         .iter_mut()
                         .flat_map(|answer| answer.piece.first_mut())
                         .for_each(|byte| *byte ^= 1);
-                    letter.write(&forward);
+                    message.write(&forward);
                 }
             }
             (Move::Doubt, Kind::Round(REPORT)) => write(wire::encode(&None::<Digest>)),
-            (Move::ConvictItself, Kind::Round(CONVICT)) => write(wire::encode(&forge::two_proofs(scene))),
-            (Move::Vote(support), _) => vote(support, scene, letters),
+            (Move::ConvictItself, Kind::Round(CONVICT)) => write(wire::encode(&forge::two_proofs(batch))),
+            (Move::Vote(support), _) => vote(support, batch, messages),
             (Move::Mirror(only), kind @ (Kind::Confirm | Kind::Round(REPORT..)))
                 if only.is_none_or(|only| only == kind) =>
             {
-                let heard = self.heard(scene, pass, kind);
-                letters
-                    .iter_mut()
-                    .for_each(|letter| letter.body = heard.get(&letter.seat).unwrap_or(&letter.body).clone());
+                let heard = self.heard(batch, pass, kind);
+                messages.iter_mut().for_each(|message| {
+                    message.body = heard.get(&message.seat).unwrap_or(&message.body).clone()
+                });
             }
-            (Move::Parrot(kind), _) if kind == scene.kind && pass > 0 => {
-                let heard = self.heard(scene, pass - 1, kind).into_values().choose(&mut self.rng);
+            (Move::Parrot(kind), _) if kind == batch.kind && pass > 0 => {
+                let heard = self.heard(batch, pass - 1, kind).into_values().choose(&mut self.rng);
                 heard.into_iter().for_each(|body| write(body.to_vec()));
             }
             (Move::Hurry, Kind::Round(REPORT)) => {
                 let mine =
-                    self.tap.find(|said| said.party == scene.me && is_of(said, scene, pass, scene.kind));
-                let Some(Some(proofs)) = wire::decode(&mine[0].letters[0].body) else { return };
+                    self.tap.find(|sent| sent.party == batch.me && is_of(sent, batch, pass, batch.kind));
+                let Some(Some(proofs)) = wire::decode(&mine[0].messages[0].body) else { return };
                 let confirm = wire::encode(&Confirm { excluded: Vec::new(), proofs });
                 for (kind, body) in [(Kind::Round(VOTE), wire::encode(&true)), (Kind::Confirm, confirm)] {
-                    let reports = letters.iter().filter(|letter| letter.kind == scene.kind);
-                    let early =
-                        reports.map(|letter| Letter { kind, body: body.clone().into(), ..letter.clone() });
-                    letters.extend(early.collect::<Vec<_>>());
+                    let reports = messages.iter().filter(|message| message.kind == batch.kind);
+                    let early = reports.map(|message| Outbound {
+                        kind,
+                        body: body.clone().into(),
+                        ..message.clone()
+                    });
+                    messages.extend(early.collect::<Vec<_>>());
                 }
             }
-            (Move::Blank(kind), _) if kind == scene.kind => write(Vec::new()),
-            (Move::Delay(kind, halves), _) if kind == scene.kind => letters
+            (Move::Blank(kind), _) if kind == batch.kind => write(Vec::new()),
+            (Move::Delay(kind, halves), _) if kind == batch.kind => messages
                 .iter_mut()
-                .for_each(|letter| letter.delay += scene.job.session().timeouts.round * halves / 2),
+                .for_each(|message| message.delay += batch.job.session().timeouts.round * halves / 2),
             (Move::Shun(from), Kind::Round(round))
                 if round < from && pass == self.aimed.passes.trailing_zeros() => {}
-            (Move::Shun(_), Kind::Round(_) | Kind::Confirm) => letters.clear(),
-            (Move::Withhold(kind), _) if kind == scene.kind => letters.clear(),
+            (Move::Shun(_), Kind::Round(_) | Kind::Confirm) => messages.clear(),
+            (Move::Withhold(kind), _) if kind == batch.kind => messages.clear(),
             _ => {}
         }
     }
 
     /// What each seat of its committee has sent this cheater.
-    fn heard(&self, scene: &Scene, pass: u32, kind: Kind) -> BTreeMap<usize, Wiped<u8>> {
-        let members = &scene.job.committee(scene.committee).members;
+    fn heard(&self, batch: &Batch, pass: u32, kind: Kind) -> BTreeMap<usize, Wiped<u8>> {
+        let members = &crate::fixture::members(batch.job, batch.committee.0);
         let seat = |party| members.iter().position(|&member| member == party);
-        let to_me = |said: Said| {
-            let letter = said.letters.into_iter().find(|letter| Some(letter.seat) == seat(scene.me))?;
-            Some((seat(said.party)?, letter.body))
+        let to_me = |sent: Sent| {
+            let message = sent.messages.into_iter().find(|message| Some(message.seat) == seat(batch.me))?;
+            Some((seat(sent.party)?, message.body))
         };
-        self.tap.find(|said| is_of(said, scene, pass, kind)).into_iter().filter_map(to_me).collect()
+        self.tap.find(|sent| is_of(sent, batch, pass, kind)).into_iter().filter_map(to_me).collect()
     }
 
-    fn steal(&mut self, scene: &Scene, letter: &mut Letter) {
-        let (context, key) = (scene.context(), ExchangeKey::from_secret(&Secret::new(self.key)).public());
-        let heard = self.heard(scene, scene.pass.index, Kind::Round(ACCUSE)).into_values();
+    fn steal(&mut self, batch: &Batch, message: &mut Outbound) {
+        let (context, key) = (batch.context(), ExchangeKey::from_secret(&Secret::new(self.key)).public());
+        let heard = self.heard(batch, batch.pass.index, Kind::Round(ACCUSE)).into_values();
         let real =
             heard.filter_map(|body| wire::decode::<Accuse>(&body)).flat_map(|accuse| accuse.accusations);
-        let (victim, dealer) = (self.rng.random_range(0..context.code.members), letter.seat);
-        let made_up = Accusation::new(&context, victim, dealer, key, scene.identity);
-        let forgeries =
-            real.flat_map(|real| [real, Accusation { dealer, ..real }, Accusation { dealer, key, ..real }]);
-        letter.write(&forgeries.chain([made_up]).sample(&mut self.rng, context.code.tolerated));
+        let (victim, dealer) = (self.rng.random_range(0..context.code.members), message.seat);
+        let made_up = Accusation::new(&context, SeatId(victim), SeatId(dealer), key, batch.identity);
+        let forgeries = real.flat_map(|real| {
+            [
+                real,
+                Accusation { dealer: SeatId(dealer), ..real },
+                Accusation { dealer: SeatId(dealer), key, ..real },
+            ]
+        });
+        message.write(&forgeries.chain([made_up]).sample(&mut self.rng, context.code.tolerated));
     }
 }
 
-fn is_of(said: &Said, scene: &Scene, pass: u32, kind: Kind) -> bool {
-    (said.committee, said.pass.index, said.kind) == (scene.committee, pass, kind)
+fn is_of(sent: &Sent, batch: &Batch, pass: u32, kind: Kind) -> bool {
+    (sent.committee, sent.pass.index, sent.kind) == (batch.committee.0, pass, kind)
 }
 
-fn second_dealing(scene: &Scene, is_signed: bool, key: &Secret) -> Vec<Wiped<u8>> {
-    let mut dealing = forge::valid(scene, key.expose()[0] & 1 == 1, key);
+fn second_dealing(batch: &Batch, is_signed: bool, key: &Secret) -> Vec<Wiped<u8>> {
+    let mut dealing = forge::valid(batch, key.expose()[0] & 1 == 1, key);
     dealing.iter_mut().for_each(|message| *message.last_mut().unwrap() ^= u8::from(!is_signed));
     dealing
 }

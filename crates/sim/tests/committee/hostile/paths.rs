@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use hushsum::OnExit;
-use hushsum::committee::complaint::Evidence;
-use hushsum::committee::message::round::*;
-use hushsum::committee::message::{Accuse, Kind};
+use hushsum::committee::internals::round::*;
+use hushsum::committee::internals::{Accuse, Evidence, Kind};
 use hushsum::committee::{Aggregated, Failure};
 use hushsum::crypto::Digest;
 use hushsum_sim::network::Run;
@@ -13,6 +12,7 @@ use hushsum_sim::network::Run;
 use super::audit::Audit;
 use super::failure;
 use crate::common::sweep::Paths;
+use crate::fixture::members;
 
 /// What cheaters can bring about on their own.
 pub const IN_TIME: [&str; 11] = [
@@ -48,7 +48,7 @@ impl Audit<'_> {
         paths.note("failed on an exit", exit);
         paths.note("failed otherwise", failed > 0 && !exit);
         paths.note("some finished and some failed", (1..failures.len()).contains(&failed));
-        paths.note("tree", self.job.tree().committees().len() > 1);
+        paths.note("tree", self.job.seating().committees.len() > 1);
         paths.note("several slots", self.job.plan().tree().slots > 1);
         paths.note("several segments", self.job.plan().schedule().segments() > 1);
         paths.note("on-exit fail", self.job.plan().on_exit() == OnExit::Fail);
@@ -69,22 +69,21 @@ impl Audit<'_> {
         }
 
         let mut sums = BTreeSet::new();
-        for (said, place) in self.sums() {
-            paths.note("opened twice", !sums.insert((said.party, place.committee, said.pass.index)));
+        for (sent, place) in self.sums() {
+            paths.note("opened twice", !sums.insert((sent.party, place.committee.0, sent.pass.index)));
         }
         let reports = self.announced::<Option<Digest>>(REPORT).filter(|(_, proofs)| proofs.is_none());
         let lacking: BTreeSet<_> =
-            reports.map(|(said, _)| (said.party, said.committee, said.pass.index)).collect();
-        for (said, Accuse { accusations, .. }) in self.announced(ACCUSE) {
-            let (members, at) =
-                (&self.job.committee(said.committee).members, (said.committee, said.pass.index));
+            reports.map(|(sent, _)| (sent.party, sent.committee, sent.pass.index)).collect();
+        for (sent, Accuse { accusations, .. }) in self.announced(ACCUSE) {
+            let (members, at) = (&members(self.job, sent.committee), (sent.committee, sent.pass.index));
             let counts =
                 |dealer: usize| self.agreed.get(&at).is_some_and(|gone| !gone.contains(&members[dealer]));
-            let seat = (said.party, at.0, at.1);
-            if lacking.contains(&seat) && accusations.iter().any(|accusation| counts(accusation.dealer)) {
+            let seat = (sent.party, at.0, at.1);
+            if lacking.contains(&seat) && accusations.iter().any(|accusation| counts(accusation.dealer.0)) {
                 paths.note("dealing rebuilt", sums.contains(&seat));
                 let may_lack = !self.trial.is_timely || failed > 0;
-                assert!(may_lack || sums.contains(&seat), "party {} lacks a column that counts", said.party);
+                assert!(may_lack || sums.contains(&seat), "party {} lacks a column that counts", sent.party);
                 paths.note(
                     "sum kept back",
                     !sums.contains(&seat) && sums.iter().any(|sum| (sum.1, sum.2) == at),
@@ -93,10 +92,10 @@ impl Audit<'_> {
         }
 
         let mut begun = BTreeSet::new();
-        for said in self.said.iter().filter(|said| self.is_honest(said.party)) {
-            begun.insert((said.party, said.pass.index));
+        for sent in self.sent.iter().filter(|sent| self.is_honest(sent.party)) {
+            begun.insert((sent.party, sent.pass.index));
             let trails =
-                said.kind > Kind::Round(ACCUSE) && begun.contains(&(said.party, said.pass.index + 1));
+                sent.kind > Kind::Round(ACCUSE) && begun.contains(&(sent.party, sent.pass.index + 1));
             paths.note("dispute behind the next pass", trails);
         }
         paths

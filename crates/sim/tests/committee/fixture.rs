@@ -1,0 +1,160 @@
+//! A small aggregation whose parties and network a test controls.
+
+use std::sync::Arc;
+
+use hushsum::committee::internals::{Input, Participant, PartyId, Sizing};
+use hushsum::committee::{Aggregated, Job, Plan};
+use hushsum::{DType, Identity, Options, Rng, Roster, Rule, Session, Tensor, Update};
+use hushsum_sim::committee::{Role, Script, Scripted, bracket, join};
+use hushsum_sim::network::{LinkModel, Network, Run};
+
+pub const NOBODY: [usize; 0] = [];
+
+pub struct Fixture {
+    pub job: Arc<Job>,
+    pub updates: Vec<Update>,
+    pub seed: u64,
+}
+
+/// The parties of a committee, seat by seat. Scripts and tests go by plain numbers.
+pub fn members(job: &Job, committee: usize) -> Vec<usize> {
+    job.seating().committees[committee].members.iter().map(|party| party.0).collect()
+}
+
+/// The parties in all seats, from the first seat of the base to the last of the root.
+pub fn seated(job: &Job) -> impl DoubleEndedIterator<Item = usize> {
+    job.seating().committees.iter().flat_map(|committee| &committee.members).map(|party| party.0)
+}
+
+/// A party's committees and its seat in each, the base one first.
+pub fn places(job: &Job, party: usize) -> impl Iterator<Item = (usize, usize)> {
+    job.seating().places(PartyId(party)).map(|place| (place.committee.0, place.seat.0))
+}
+
+pub fn identity(party: usize) -> Identity {
+    Identity::generate(&mut Rng::insecure_from_seed(party as u64))
+}
+
+/// A linear search of a few steps, in one committee.
+pub fn short_search(faulty: usize) -> Options {
+    Options {
+        faulty: Some(faulty),
+        bits: Some(3),
+        range: Some(1.0),
+        committees: Some(1),
+        ..Options::default()
+    }
+}
+
+/// Floats take two steps at least. A search that is to have one gets whether they are positive.
+fn fit(rule: Rule, options: &Options, updates: Vec<Update>) -> Vec<Update> {
+    let signs = |update: Update| {
+        let signs = Vec::from_iter(update.tensors()[0].to_floats().into_iter().map(|x| u8::from(x > 0.0)));
+        Tensor::from_bytes(DType::Bool, &[signs.len()], signs).unwrap().into()
+    };
+    if rule.is_search() && options.bits == Some(1) {
+        updates.into_iter().map(signs).collect()
+    } else {
+        updates
+    }
+}
+
+impl Fixture {
+    pub fn new(rule: Rule, parties: usize, dim: usize, options: &Options, seed: u64) -> Self {
+        let updates = fit(rule, options, hushsum_sim::generate(parties, dim, seed));
+        Self::planned(Plan::new(rule, parties, &updates[0].layout(), options).unwrap(), updates, seed)
+    }
+
+    /// With the most slots that fit. The planner would take one for so few values.
+    pub fn packed(rule: Rule, updates: Vec<Update>, options: &Options, seed: u64) -> Self {
+        #[derive(Debug)]
+        struct MostSlots;
+        impl hushsum::committee::internals::CostModel for MostSlots {
+            fn effort(&self, plan: &Plan) -> f64 {
+                -(plan.tree().slots as f64)
+            }
+        }
+        let (sizing, updates) = (Sizing::new(updates.len(), options), fit(rule, options, updates));
+        Self::planned(
+            Plan::sized(rule, &updates[0].layout(), options, sizing, &MostSlots).unwrap(),
+            updates,
+            seed,
+        )
+    }
+
+    pub fn planned(plan: Plan, updates: Vec<Update>, seed: u64) -> Self {
+        let roster = Roster::new((0..updates.len()).map(|party| identity(party).public()).collect()).unwrap();
+        let session = Session::new(format!("test {seed}"), roster, updates[0].layout());
+        Self { job: Job::new(plan, session).unwrap(), updates, seed }
+    }
+
+    pub fn run<'a>(&self, mut role: impl FnMut(usize) -> Role<'a>, link: &mut LinkModel) -> Run<Aggregated> {
+        let (mut network, mut rng) = (Network::default(), Rng::insecure_from_seed(!self.seed));
+        for (party, update) in self.updates.iter().enumerate() {
+            join(&mut network, &self.job, identity(party), update, role(party), rng.fork());
+        }
+        network.run(link, &mut |_| true)
+    }
+
+    /// A party without its channels, whose handshakes would take most of a small run's time.
+    pub fn bare<'a>(&self, party: usize, script: Box<dyn Script + 'a>, rng: Rng) -> Scripted<'a> {
+        let (job, identity) = (self.job.clone(), Arc::new(identity(party)));
+        let input = Input::new(job.plan().definition(), self.updates[party].clone());
+        let places: Vec<_> = job.seating().places(PartyId(party)).collect();
+        let member =
+            Participant::new(job.clone(), identity.clone(), PartyId(party), &places, Some(input), rng);
+        Scripted::new(member, job, identity, script)
+    }
+
+    /// As many of these parties as can cheat, with at most `t` in any committee.
+    pub fn crowd(&self, parties: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let tree = self.job.seating();
+        let mut room = vec![self.job.plan().tree().tolerated; tree.committees.len()];
+        let mut cheaters = Vec::new();
+        for party in parties {
+            if !cheaters.contains(&party)
+                && tree.places(PartyId(party)).all(|place| room[place.committee] > 0)
+            {
+                tree.places(PartyId(party)).for_each(|place| room[place.committee] -= 1);
+                cheaters.push(party);
+            }
+        }
+        cheaters
+    }
+
+    /// How far outside its bracket a result may lie.
+    pub fn resolution(&self) -> f64 {
+        let is_exact = self.updates[0].tensors()[0].dtype() == DType::Bool;
+        self.job.plan().definition().resolution().step().filter(|_| !is_exact).unwrap_or(0.0)
+    }
+
+    /// Checks all that the protocol promises on a timely network, and returns who was left out.
+    pub fn verify(&self, run: &Run<Aggregated>, faulty: &[usize]) -> Vec<usize> {
+        let honest: Vec<usize> = (0..self.updates.len()).filter(|party| !faulty.contains(party)).collect();
+        let result = |&party: &usize| match &run.outcomes[party] {
+            Some(Ok(result)) => result,
+            other => panic!("seed {}: honest party {party} ended with {other:?}", self.seed),
+        };
+        let results: Vec<&Aggregated> = honest.iter().map(result).collect();
+        assert!(
+            results.iter().all(|result| result.value == results[0].value),
+            "seed {}: results differ",
+            self.seed
+        );
+
+        let updates: Vec<&Update> = honest.iter().map(|&party| &self.updates[party]).collect();
+        let distance = bracket::distance(self.job.plan(), &updates, None, &results[0].value);
+        assert!(distance <= self.resolution(), "seed {}: {distance} outside the bracket", self.seed);
+
+        let mut excluded: Vec<usize> = results.iter().flat_map(|result| result.excluded.clone()).collect();
+        excluded.sort();
+        excluded.dedup();
+        assert!(
+            excluded.iter().all(|party| faulty.contains(party)),
+            "seed {}: blamed {excluded:?}",
+            self.seed
+        );
+        assert!(results.iter().all(|result| result.counted == self.updates.len() - excluded.len()));
+        excluded
+    }
+}
