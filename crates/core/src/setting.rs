@@ -80,8 +80,13 @@ impl Spelling {
     /// assert_eq!(Spelling::Flag.spell(error), "--max-weight 0 does not fit: it must be at least 1");
     /// ```
     pub fn spell(self, message: impl Display) -> String {
+        self.during(|| message.to_string())
+    }
+
+    /// As [`spell`](Self::spell), for a text that `write` puts together from several messages.
+    pub fn during(self, write: impl FnOnce() -> String) -> String {
         let outer = SPELLING.replace(self);
-        let text = message.to_string();
+        let text = write();
         SPELLING.set(outer);
         text
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use hushsum::AggregationError::{Committee, Interrupted, Sum};
-use hushsum::{InputError, Plan, Session, sum};
+use hushsum::{InputError, Plan, Session, Spelling, sum};
 
 use crate::error::describe;
 use crate::link::Role;
@@ -75,13 +75,14 @@ fn suspects(links: &Links, failure: &Failure) -> Vec<LeftOut> {
 
 /// What a server tells of an error of its own. Members that get no result read it too, so it quotes no value.
 pub fn for_members(error: &Error) -> String {
-    match error {
+    // The text travels, so it cannot be spelled for its reader. Most servers are run from the command line.
+    Spelling::Flag.during(|| match error {
         Error::Failed { failure, left_out } => describe(failure, left_out),
         Error::Input(InputError::ResultOverflow { tensor, dtype, .. }) => {
             format!("the result of tensor {tensor:?} does not fit its dtype, {dtype}")
         }
         error => error.to_string(),
-    }
+    })
 }
 
 /// Leaves after an error, and adds to it what is known of the others.

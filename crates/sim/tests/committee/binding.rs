@@ -20,7 +20,8 @@ fn options() -> Options {
 }
 
 fn fixture() -> Fixture {
-    Fixture::new(Rule::Median, 8, 20, &options(), 0)
+    let Fixture { job, updates, seed } = Fixture::new(Rule::Median, 8, 20, &options(), 0);
+    Fixture::planned(job.plan().with_segments_of(10.try_into().unwrap()), updates, seed)
 }
 
 fn first(job: &Job) -> Context<'_> {
