@@ -28,8 +28,9 @@ impl Counters {
         let form = match rule {
             Rule::Sign => Form::CutTo(1),
             Rule::BoundedMean => Form::CutTo(options.range.unwrap_or(1.0) as i128),
-            _ => {
-                let bits = options.bits.filter(|_| rule.is_search())?;
+            Rule::Sum | Rule::Mean => return None,
+            Rule::Median | Rule::Quantile => {
+                let bits = options.bits?;
                 Form::Narrow([DType::Int16, DType::Int32].into_iter().find(|dtype| bits <= dtype.bits())?)
             }
         };

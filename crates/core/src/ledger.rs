@@ -24,7 +24,9 @@ pub trait Ledger: Send + Sync {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum LedgerError {
-    #[error("this party has already taken part in the aggregation {id:?}; each id is used once")]
+    #[error(
+        "this party has already taken part in the aggregation {id:?}; each id is used once, so take a new one"
+    )]
     IdUsed { id: String },
     #[error(
         "this update has already entered an aggregation, and two results over it can give it away; \

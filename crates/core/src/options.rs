@@ -112,8 +112,8 @@ impl Rule {
         }
     }
 
-    /// Whether the rule searches for a rank, in more steps the more `bits` it has.
-    pub fn is_search(self) -> bool {
+    /// Whether the result is the value of some rank, which takes a step for each of its `bits`.
+    pub fn is_quantile(self) -> bool {
         match self {
             Self::Median | Self::Quantile => true,
             Self::Sum | Self::Mean | Self::Sign | Self::BoundedMean => false,
@@ -154,7 +154,7 @@ pub struct Options {
     pub seed: Seed,
     /// Committees: what a party's exit in mid-search does.
     pub on_exit: Option<OnExit>,
-    /// Committees: how many the base of the tree has; 1 puts all parties in one. The planner picks
+    /// Committees: how many leaves the tree has; 1 puts all parties in one. The planner picks
     /// the cheapest by default, and refuses a number that is unsafe.
     pub committees: Option<usize>,
     /// Committees: the most children that one may have; by default the cheapest number.

@@ -167,7 +167,7 @@ impl Party {
         watch: Watch,
     ) -> Result<Outcome, Error> {
         let (session, plan, me) = (job.session(), job.plan(), self.number());
-        let base = job.seating().places(PartyId(me)).next().expect("everyone has a base seat").committee;
+        let base = job.seating().places(PartyId(me)).next().expect("everyone has a leaf seat").committee;
         let fellows = &Vec::from_iter(job.committee(base).members.iter().map(|party| party.0))[..];
         let is_direct = self.federation().shape() == Shape::PeerToPeer;
         let peers = if is_direct {
@@ -211,7 +211,7 @@ struct Entry<'a> {
     session: &'a Session,
     ledger: &'a Deferred,
     limits: Limits,
-    /// Peer to peer: my base committee, and how many of it may be missing.
+    /// Peer to peer: my leaf committee, and how many of it may be missing.
     committee: Option<(&'a [usize], usize)>,
     /// The sites that I talk to.
     peers: &'a [usize],

@@ -41,7 +41,7 @@ fn my_difference(peer: &Peer, mine: &Terms) -> Option<Difference> {
     peer.terms.as_ref().and_then(|theirs| theirs.difference(mine)).or(Some(difference))
 }
 
-/// A peer waits for all but `tolerated` of its base committee.
+/// A peer waits for all but `tolerated` of its leaf committee.
 pub fn wait_for_peers(
     links: &Links,
     terms: &Terms,

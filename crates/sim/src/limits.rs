@@ -59,7 +59,7 @@ pub fn check_limits(
             let tree = plan.tree();
             let (members, levels) = (tree.members(0)[0] as u128, 0..tree.levels.len());
             let real = if sampled { members * levels.len() as u128 } else { parties };
-            // Base committees deal one after another, and those above all at once.
+            // Leaf committees deal one after another, and those above all at once.
             let dealing = |level: usize| {
                 tree.members(level)[0] * if sampled || level == 0 { 1 } else { tree.levels[level] }
             };

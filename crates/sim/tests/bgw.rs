@@ -13,7 +13,7 @@ use strum::VariantArray;
 
 const BEACON: [u8; 32] = [3; 32];
 
-/// Parties, base committees and the faults that each tolerates.
+/// Parties, leaf committees and the faults that each tolerates.
 type Network = (usize, usize, usize);
 
 const SINGLE: Network = (9, 1, 2);

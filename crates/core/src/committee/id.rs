@@ -37,7 +37,7 @@ macro_rules! ids {
 ids! {
     /// A party's position in the roster.
     PartyId,
-    /// A committee's number. They count level by level from the base, so the root has the last.
+    /// A committee's number. They count level by level from the leaves, so the root has the last.
     CommitteeId,
     /// A member's position in its committee, which is also the number of its share.
     SeatId,

@@ -1,9 +1,12 @@
 //! The robust rules, on a tree of committees with no server.
 //!
 //! This follows Algorithm 2 of Giskard (Touat et al., arXiv 2606.19129). In each *step*, every party secret-shares
-//! some bits for each coordinate with its base committee, and proves that they are bits. The committees add the
+//! some bits for each coordinate with its leaf committee, and proves that they are bits. The committees add the
 //! shares up the tree. The root opens the totals, and sends its *verdict* down. A cheater can change only its own
 //! bits, so it moves a count by one at most.
+//!
+//! A long update is cut into *segments*, and one step of one segment is a *pass*. A *seat* is a place in a
+//! committee. A *dealing* is all that one party shares in a pass, and a *column* is one seat's part of it.
 //!
 //! To take part, make a [`Plan`] and a [`Job`], and drive a [`Party`].
 

@@ -42,7 +42,7 @@ impl Federation {
     #[doc(hidden)]
     pub fn job_for_slow_rounds(&self, mut aggregation: Aggregation, search_bits: u32) -> Result<Job, Error> {
         let mut federation = self.clone();
-        if self.rule.is_search() {
+        if self.rule.is_quantile() {
             // A float64 keeps as much of its fraction as a float32 does.
             let is_wide = aggregation.layout.tensors().iter().any(|tensor| tensor.dtype == DType::Float64);
             federation.options.bits.get_or_insert(search_bits + if is_wide { LONGER_EXPONENT } else { 0 });

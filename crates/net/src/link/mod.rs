@@ -14,11 +14,11 @@
 //! | `config`, `frame` | a site's role and timers; the wire format |
 //! | `clock`, `idle` | the clock of the protocols' timeouts; noticing a dead connection |
 //! | `outbox`, `ack`, `flow` | resending, acknowledgements and flow control |
-//! | `relay`, `turn` | what the two kinds of server do with a message |
+//! | `relay`, `turn` | forwarding a committee's messages; holding a client's upload for a sum |
 //! | `connection` | what is known of a peer for as long as a connection lasts |
 //! | `presence`, `linger` | who is in an aggregation; whom to wait for on leaving it |
-//! | `attempt` | all that lasts for one aggregation |
-//! | `endpoint` | all that outlasts aggregations |
+//! | `attempt` | the state of one aggregation |
+//! | `endpoint` | the state that is kept between aggregations |
 
 mod ack;
 mod attempt;

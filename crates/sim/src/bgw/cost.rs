@@ -66,7 +66,7 @@ impl Load {
         self.seat(tree, level, tree.upper_members, children, children * size)
     }
 
-    /// Bytes at a party that sits in a largest base committee and in the costliest committee above.
+    /// Bytes at a party that sits in a largest leaf committee and in the costliest committee above.
     fn busiest(self, tree: &TreeShape) -> f64 {
         let upper = |level| self.upper_seat(tree, level, mean_children(tree, level).ceil()).both_ways();
         let base = self.seat(tree, 0, tree.members(0)[1], 0.0, 0.0).both_ways();

@@ -12,9 +12,9 @@ use super::steps;
 pub struct Committees<'a> {
     job: &'a Job,
     rooms: Vec<Room<'a>>,
-    /// For each base committee, the code in which the products of shares lie.
+    /// For each leaf committee, the code in which the products of shares lie.
     products: Vec<Code>,
-    /// Whether each party's base committee has left it out.
+    /// Whether each party's leaf committee has left it out.
     pub excluded: Vec<bool>,
     /// For each party that has counted in this segment, the members' shares of its last vote.
     last_votes: Vec<Vec<Option<Wiped<F>>>>,
@@ -110,7 +110,7 @@ impl<'a> Committees<'a> {
         }
 
         let verdict = |party: usize| {
-            let place = job.seating().places(PartyId(party)).next().expect("everyone has a base seat");
+            let place = job.seating().places(PartyId(party)).next().expect("everyone has a leaf seat");
             net.at(party, || {
                 let stated: Vec<u32> =
                     known[place.committee][place.seat].iter().map(|part| part.value()).collect();
@@ -120,7 +120,7 @@ impl<'a> Committees<'a> {
         Ok((0..votes.len()).map(verdict).collect())
     }
 
-    /// A base committee checks and adds its members' bits, with the last vote of those that have left.
+    /// A leaf committee checks and adds its members' bits, with the last vote of those that have left.
     fn count(
         &mut self,
         net: &mut Net,

@@ -287,7 +287,7 @@ pub fn extreme(job: &Job, like: &Update) -> Update {
         };
         // Rounding to the dtype can double a step away from the base.
         let reach = match job.plan().definition().resolution().range {
-            Some(range) if dtype.is_float() || !job.plan().rule().is_search() => {
+            Some(range) if dtype.is_float() || !job.plan().rule().is_quantile() => {
                 range * if base.is_some() { 0.5 } else { 0.99 }
             }
             _ => highest - lowest,

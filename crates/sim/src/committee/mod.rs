@@ -44,7 +44,7 @@ pub fn join<'a>(
     mut rng: Rng,
 ) {
     let me = job.session().roster.position(&identity.public()).expect("the identity is in the roster");
-    let group = job.seating().places(PartyId(me)).next().expect("everyone has a base seat").committee.0;
+    let group = job.seating().places(PartyId(me)).next().expect("everyone has a leaf seat").committee.0;
     let update = if let Role::Cheat(Cheat::Extreme | Cheat::Mixed) = role {
         extreme(job, update)
     } else {

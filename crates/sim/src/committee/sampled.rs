@@ -106,12 +106,12 @@ impl Machine for SampledParty<'_> {
     }
 }
 
-/// The committees from a base one up to the root.
+/// The committees from a leaf one up to the root.
 fn ancestry(job: &Job, base: CommitteeId) -> impl Iterator<Item = CommitteeId> {
     std::iter::successors(Some(base), |&committee| job.committee(committee).parent)
 }
 
-/// The base committee of the busiest party whose two seats lie on one path.
+/// The leaf committee of the busiest party whose two seats lie on one path.
 fn leaf(job: &Job) -> CommitteeId {
     let seats = |party: PartyId| job.seating().places(party).map(|place| place.committee).collect::<Vec<_>>();
     let upper = job.seating().committees.iter().filter(|committee| committee.level > 0);

@@ -14,7 +14,7 @@ use crate::complaints::committee;
 use crate::fixture::{Fixture, identity, members, short_search};
 use crate::tap::attack;
 
-/// Two base committees, so that a context can differ in the committee alone.
+/// Two leaf committees, so that a context can differ in the committee alone.
 fn options() -> Options {
     Options { bits: Some(2), committees: Some(2), ..short_search(1) }
 }

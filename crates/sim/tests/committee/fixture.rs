@@ -52,7 +52,7 @@ fn fit(rule: Rule, options: &Options, updates: Vec<Update>) -> Vec<Update> {
         let signs = Vec::from_iter(update.tensors()[0].to_floats().into_iter().map(|x| u8::from(x > 0.0)));
         Tensor::from_bytes(DType::Bool, &[signs.len()], signs).unwrap().into()
     };
-    if rule.is_search() && options.bits == Some(1) {
+    if rule.is_quantile() && options.bits == Some(1) {
         updates.into_iter().map(signs).collect()
     } else {
         updates

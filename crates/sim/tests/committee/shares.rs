@@ -16,7 +16,7 @@ use crate::complaints::committee;
 use crate::fixture::{Fixture, NOBODY, members, short_search};
 use crate::tap::{attack, basis, to, vote};
 
-/// Four base committees, two above them, and the root.
+/// Four leaf committees, two above them, and the root.
 fn tree(options: Options) -> Fixture {
     Fixture::new(Rule::Median, 20, 50, &Options { committees: Some(4), fanout: Some(2), ..options }, 0)
 }
@@ -132,7 +132,7 @@ fn no_fresh_row_hides_two_blocks() {
     assert_eq!(fresh.iter().map(|share| share.value()).collect::<BTreeSet<_>>().len(), fresh.len());
 }
 
-/// The `rewrite` rewrites the hand-ups of the first base committee. Nothing may pass its parent.
+/// The `rewrite` rewrites the hand-ups of the first leaf committee. Nothing may pass its parent.
 fn cut_off_a_child(rewrite: impl Fn(&mut Vec<Outbound>) + Sync) -> Failure {
     let fixture = tree(short_search(1));
     let (run, tap) = attack(&fixture, |_, batch, messages| {

@@ -17,8 +17,9 @@ pub struct Aborts(BTreeMap<CommitteeId, BTreeMap<SeatId, Failure>>);
 impl Aborts {
     /// Takes a party's abort message to a member of `committee`, and fails too if it must be believed.
     ///
-    /// That is so once more than `t` members of one committee give the same reason, since one of them is honest. Mixed
-    /// reasons need more than `2t`, or a party that has left could add its own and keep its name out of the error.
+    /// That is so once more than `t` members of one committee give the same reason, since one of them is honest. If the
+    /// reasons differ, it takes more than `2t`. Otherwise the party at fault could send a false reason, and so force
+    /// a vague error that does not name it.
     pub fn handle(
         &mut self,
         job: &Job,

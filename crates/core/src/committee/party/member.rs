@@ -1,6 +1,6 @@
 //! A party's work in one seat: one turn of the loop of Giskard's Algorithm 2, for each pass.
 //!
-//! A member gets its shares of the totals from the dealings if it sits at the base, and else from its children. It
+//! A member gets its shares of the totals from the dealings if it sits in a leaf, and else from its children. It
 //! reshares them to its parent, or opens them if it sits at the root. Then it waits for the verdict, and passes that
 //! down to its children.
 
@@ -79,7 +79,7 @@ impl Member {
         }
     }
 
-    /// Starts a pass. Only a member at the base deals its party's `planes`.
+    /// Starts a pass. Only a member in a leaf deals its party's `planes`.
     pub fn start_pass(&mut self, current: &mut Current, planes: &[Wiped<u64>], secret: Secret) {
         let committee = current.job.committee(self.place.committee);
         let (totals, planes) = match committee.level {
@@ -233,8 +233,8 @@ impl Member {
         outcome: &Confirm,
         mut columns: Columns,
     ) {
-        let (plan, is_base) = (current.job.plan(), current.job.committee(self.place.committee).level == 0);
-        let buffers = match is_base && plan.keeps_last_votes() {
+        let (plan, is_leaf) = (current.job.plan(), current.job.committee(self.place.committee).level == 0);
+        let buffers = match is_leaf && plan.keeps_last_votes() {
             true => {
                 self.last_votes.replace(columns.into_counted(context, &outcome.excluded, &outcome.proofs))
             }

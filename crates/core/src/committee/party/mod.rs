@@ -40,7 +40,7 @@ pub struct Aggregated {
     pub value: crate::Update,
     /// The number of parties whose inputs counted to the end.
     pub counted: usize,
-    /// The parties of this party's base committee that were left out, for being absent or for cheating.
+    /// The parties of this party's leaf committee that were left out, for being absent or for cheating.
     pub excluded: Vec<usize>,
     /// The rounds that it played.
     pub rounds: usize,
@@ -79,8 +79,8 @@ impl Party {
         ))
     }
 
-    /// Ends the party, and returns its state: without its update, and as secret as that. Take its
-    /// messages first.
+    /// Ends the party, and returns its state. That omits the update, but must be kept just as secret. Call `send`
+    /// until it has nothing more first.
     pub fn save(self) -> Wiped<u8> {
         let Participant { job, input, state, .. } = &self.inner;
         saved::save(job.digest(), state.me.0, &(input.as_ref().map(Input::digest), &self.links, state))

@@ -1,6 +1,6 @@
 //! A party's way through all passes: the whole of Giskard's Algorithm 2, as one party sees it.
 //!
-//! A party has one seat at the base and at most one more above. It runs a [`Member`] for each, routes messages to
+//! A party has one seat in a leaf and at most one more above. It runs a [`Member`] for each, routes messages to
 //! them, and starts the next pass once both have the verdict.
 
 use std::collections::BTreeMap;
@@ -43,7 +43,7 @@ pub(super) struct State {
     phase: Phase,
     /// The hash of all verdicts so far.
     history: Digest,
-    /// The base member first.
+    /// The leaf member first.
     members: Vec<Member>,
     voter: Voter,
     /// The number of parties that the last verdict gave as excluded.
@@ -67,7 +67,7 @@ enum Phase {
 }
 
 impl Participant {
-    /// The party `me`, in these of its `places`. Only a base seat needs an input.
+    /// The party `me`, in these of its `places`. Only a leaf seat needs an input.
     pub fn new(
         job: Arc<Job>,
         identity: Arc<Identity>,
@@ -191,7 +191,7 @@ impl Participant {
         match i64::from(header.pass) - i64::from(current.pass.index) {
             0 => member.handle(current, context.as_ref(), sender, header.kind, body),
             -1 => member.agreements.handle_trailing(current, sender, header.kind, body),
-            // Every other message of the next pass would have to wait for one from this party.
+            // Only these two kinds can honestly arrive a pass early.
             1 if matches!(header.kind, Kind::Round(round::DEAL) | Kind::Up) => {
                 self.state.early.entry((party, header)).or_insert(body);
             }

@@ -118,7 +118,7 @@ impl Plan {
         self.busiest_by_level().fold(0.0, f64::max)
     }
 
-    /// For each level, the bytes at a party that sits in its costliest committee, and in a largest base one.
+    /// For each level, the bytes at a party that sits in its costliest committee, and in a largest leaf one.
     fn busiest_by_level(&self) -> impl Iterator<Item = f64> {
         let both_ways = move |level: usize| {
             let Flow { sent, received } =

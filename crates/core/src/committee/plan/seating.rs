@@ -11,7 +11,7 @@ use crate::crypto::Digest;
 /// A committee, and its place in the tree.
 #[derive(Debug, Clone)]
 pub struct Committee {
-    /// Its height above the base.
+    /// Its height above the leaves.
     pub level: usize,
     /// The party in each seat.
     pub members: Vec<PartyId>,
@@ -33,13 +33,13 @@ impl Committee {
     }
 }
 
-/// The tree of committees. Every party sits in one committee at the base. A second shuffle fills all committees
+/// The tree of committees. Every party sits in one committee in a leaf. A second shuffle fills all committees
 /// above, so nobody has more than two seats.
 #[derive(Debug)]
 pub struct Seating {
-    /// All committees, level by level from the base.
+    /// All committees, level by level from the leaves.
     pub committees: Vec<Committee>,
-    /// Each party's seat at the base, and its seat above.
+    /// Each party's seat in a leaf, and its seat above.
     places: Vec<[Option<Place>; 2]>,
 }
 
@@ -75,7 +75,7 @@ impl Seating {
         Self { committees, places }
     }
 
-    /// A party's seats, the base one first; none if there is no such party.
+    /// A party's seats, the leaf one first; none if there is no such party.
     pub fn places(&self, party: PartyId) -> impl Iterator<Item = Place> + use<> {
         self.places.get(party.0).copied().into_iter().flatten().flatten()
     }

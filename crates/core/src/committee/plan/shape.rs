@@ -7,12 +7,12 @@ use crate::chance::Hypergeometric;
 /// The sizes of a tree of committees.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct TreeShape {
-    /// The number of parties. The base committees split them evenly.
+    /// The number of parties. The leaf committees split them evenly.
     #[serde(skip)]
     pub parties: usize,
-    /// The number of committees in each level, from the base to the root.
+    /// The number of committees in each level, from the leaves to the root.
     pub levels: Vec<usize>,
-    /// The members of each committee above the base.
+    /// The members of each committee above the leaves.
     pub upper_members: usize,
     /// The most faulty members that any committee tolerates, `t`.
     pub tolerated: usize,
@@ -44,7 +44,7 @@ impl TreeShape {
             .sum()
     }
 
-    /// The three kinds of committee, as their number and size: small and large base ones, and the rest.
+    /// The three kinds of committee, as their number and size: small and large leaf ones, and the rest.
     pub(super) fn sizes(&self) -> [(usize, usize); 3] {
         let ([small, large], larger) = (self.members(0), self.parties % self.levels[0]);
         [

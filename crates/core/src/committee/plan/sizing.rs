@@ -23,7 +23,7 @@ pub struct Sizing {
     pub members_per_fault: usize,
     /// The most slots that the engine can use.
     pub most_slots: usize,
-    /// The number of base committees, if the user chose it.
+    /// The number of leaf committees, if the user chose it.
     pub committees: Option<usize>,
     /// The most children of a committee, if the user chose it.
     pub fanout: Option<usize>,
@@ -46,7 +46,7 @@ impl Sizing {
     /// The safe tree of least `cost`, or an error that says what would fit.
     pub(super) fn cheapest(self, cost: impl Fn(&TreeShape) -> f64) -> Result<TreeShape, InputError> {
         let mut best: Option<(f64, TreeShape)> = None;
-        for committees in self.base_counts() {
+        for committees in self.leaf_counts() {
             // The cost has one broad minimum over the size of committees, so sizes far past the best can be skipped.
             // A single committee is always tried: it needs no margin for chance, and may be cheaper still.
             if committees > 1 && best.as_ref().is_some_and(|(_, best)| best.levels[0] > 3 * committees) {
@@ -93,7 +93,7 @@ impl Sizing {
             let sizing = Self { faulty, ..self };
             // The largest committees are the most likely to fit.
             let mut shapes =
-                sizing.base_counts().into_iter().rev().take(2).flat_map(|count| sizing.shapes(count));
+                sizing.leaf_counts().into_iter().rev().take(2).flat_map(|count| sizing.shapes(count));
             shapes.any(|shape| shape.risk(faulty) <= self.risk)
         };
         let (mut fitting, mut failing) = (0, self.faulty.min(self.parties));
@@ -124,8 +124,8 @@ impl Sizing {
         )
     }
 
-    /// The numbers of base committees to try, falling.
-    fn base_counts(self) -> Vec<usize> {
+    /// The numbers of leaf committees to try, falling.
+    fn leaf_counts(self) -> Vec<usize> {
         let sizes = ladder(self.members_per_fault + 1, self.parties.min(MAX_MEMBERS), 64);
         let mut counts: Vec<usize> = sizes.map(|members| self.parties / members).collect();
         counts.retain(|&count| self.parties.div_ceil(count) <= MAX_MEMBERS);
@@ -133,13 +133,13 @@ impl Sizing {
         self.committees.map_or(counts, |count| vec![count])
     }
 
-    /// The shapes with this many base committees that may be safe.
+    /// The shapes with this many leaf committees that may be safe.
     fn shapes(self, committees: usize) -> impl Iterator<Item = TreeShape> {
         let Self { parties, members_per_fault, .. } = self;
         let (smallest, largest) = (parties / committees, parties.div_ceil(committees));
         let draw = Hypergeometric { parties, marked: self.faulty, drawn: smallest };
         let least = draw.most(self.risk / committees as f64).max(1);
-        // The committees above the base add to the risk, which one or two more tolerated faults repay.
+        // The committees above the leaves add to the risk, which one or two more tolerated faults repay.
         (least..least + if committees == 1 { 1 } else { 3 }).flat_map(move |tolerated| {
             let most = smallest.saturating_sub(members_per_fault * tolerated).min(self.most_slots);
             // The most slots that keep the domain a power of two smaller, which halves the time to encode.

@@ -1,7 +1,7 @@
 //! Applies a rule to whole updates, block by block: from values to keys, and from outcomes to the result.
 //!
 //! The values of all tensors are numbered as one list of *coordinates*. Tensors whose keys take the most steps come
-//! first, so those that are still open in a later step are the first of their segment.
+//! first, so those that are still searched in a later step are the first of their segment.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -77,7 +77,7 @@ impl Input {
 }
 
 impl<'a> Codec<'a> {
-    /// Refuses an input that has a value without a key.
+    /// Refuses an input that has a value that the rule cannot encode.
     pub fn check(self, input: &Input) -> Result<(), InputError> {
         let check = |block: Block| {
             let keys = &mut [0; BLOCK][..block.len];

@@ -2,7 +2,7 @@
 //!
 //! A rule turns each value into a *key*, a small unsigned integer. A [`Reduction`] then combines the parties' keys
 //! in secret: [`Search`] finds the key of a given rank, and [`Sum`] adds them up. The rule turns that outcome back
-//! into a value. Nothing outside this folder depends on which rule is running.
+//! into a value. The rest of the protocol does not depend on the rule.
 
 mod bounded_mean;
 mod codec;
@@ -58,8 +58,9 @@ pub trait Definition: Debug + Send + Sync {
     /// The bits in the key of a value of this dtype.
     fn key_bits(&self, dtype: DType) -> u32;
 
-    /// Turns a block of a party's `input` into `keys`. `differences` holds the block less the base model; all
-    /// are finite, and may be overwritten. The values are secret, so none may pick a branch or an address.
+    /// Turns a block of a party's `input` into `keys`. `baseline` has the tensor's spec and base values.
+    /// `differences` holds the block less the base model; all are finite, and may be overwritten. They are secret,
+    /// so never branch or index on one.
     fn encode(
         &self,
         input: &Input,
@@ -79,7 +80,7 @@ pub trait Definition: Debug + Send + Sync {
         out: &mut [u8],
     ) -> Result<(), InputError>;
 
-    /// Whether [`encode`](Self::encode) needs [`Input::dither`].
+    /// Whether [`encode`](Self::encode) needs the input's private noise.
     fn rounds_randomly(&self) -> bool {
         false
     }

@@ -68,7 +68,7 @@ impl<'a> Audit<'a> {
         agreed
     }
 
-    /// The members of a base committee whose bits must not be in the count of a pass. All others' must.
+    /// The members of a leaf committee whose bits must not be in the count of a pass. All others' must.
     pub fn left_out(&self, committee: usize, pass: u32) -> Vec<usize> {
         let last = if self.job.plan().on_exit() == OnExit::Fail { 0 } else { pass };
         self.agreed
@@ -77,7 +77,7 @@ impl<'a> Audit<'a> {
             .collect()
     }
 
-    /// The members of a base committee that vote in a pass, each with the pass whose dealing holds its vote.
+    /// The members of a leaf committee that vote in a pass, each with the pass whose dealing holds its vote.
     /// That is an earlier one of the same segment for a member that has left.
     fn votes(&self, committee: usize, pass: Pass) -> impl Iterator<Item = (usize, Pass)> {
         crate::fixture::members(self.job, committee).into_iter().filter_map(move |party| {
@@ -87,7 +87,7 @@ impl<'a> Audit<'a> {
         })
     }
 
-    /// The parties whose bits must be in the count of a pass, each with its base committee.
+    /// The parties whose bits must be in the count of a pass, each with its leaf committee.
     fn counted(&self, pass: u32) -> impl Iterator<Item = (usize, usize)> {
         (0..self.job.plan().tree().levels[0]).flat_map(move |committee| {
             let gone = self.left_out(committee, pass);

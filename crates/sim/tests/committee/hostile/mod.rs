@@ -21,7 +21,7 @@ use crate::tap::{Chain, Tap};
 use audit::Audit;
 use moves::Plan;
 
-/// Parties, `t`, base committees, and how often to pick them. Four base committees make three levels.
+/// Parties, `t`, leaf committees, and how often to pick them. Four leaf committees make three levels.
 const SIZES: [(usize, usize, usize, usize); 10] = [
     (4, 1, 1, 90),
     (5, 1, 1, 20),
