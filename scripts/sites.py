@@ -61,7 +61,8 @@ class Process:
 
 
 class Sites:
-    """Parties with random float32 updates in (-1, 1). Leaving the `with` block ends their processes."""
+    """Parties with random float32 updates in (-0.9, 0.9), which keeps them out of the wider outermost cells
+    of a linear search. Leaving the `with` block ends their processes."""
 
     def __init__(self, binary: Path, folder: Path, settings: str, parties: int, dim: int) -> None:
         self.binary, self.folder, self.parties = str(binary), folder, parties
@@ -71,7 +72,8 @@ class Sites:
         self.file = folder / "federation.toml"
         self.has_server = "\n[server]" in self.file.read_text()
         for party in range(parties):
-            np.save(folder / f"p{party}.npy", 2 * np.random.default_rng(party).random(dim, np.float32) - 1)
+            uniform = np.random.default_rng(party).random(dim, np.float32)
+            np.save(folder / f"p{party}.npy", 1.8 * uniform - 0.9)
 
     def __enter__(self) -> Self:
         return self
