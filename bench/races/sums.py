@@ -27,8 +27,10 @@ def mean_with_dropouts() -> list[Result]:
 def _against_flower(
     work: str, clients: int, values: int, dropped: int, turns: int, target: float
 ) -> list[Result]:
-    """SecAgg+ exists only inside Flower. We run both by ourselves and there, from a base model as in training."""
-    alone, baseless, inside, theirs = [], [], [], []
+    """SecAgg+ exists only inside Flower. We run alone and there, from a base model as in training."""
+    alone: list[float] = []
+    baseless: list[float] = []
+    inside, theirs = [], []
     with track(clients, values) as course:
         expected = course.inputs[dropped:].mean(axis=0, dtype=np.float64)
         base, with_base = course.base()

@@ -61,7 +61,7 @@ class Track:
 
     def base(self) -> tuple[Array, str]:
         """A global model with values like the inputs', and the option that gives it to `ours`."""
-        model = np.random.default_rng(1).uniform(-1, 1, self.inputs.shape[1]).astype(np.float32)
+        model = np.random.default_rng(1).random(len(self.inputs[0]), np.float32) * 2 - 1
         np.save(self.folder / "base.npy", model)
         return model, f"--base={self.folder / 'base.npy'}"
 
