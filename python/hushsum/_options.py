@@ -24,6 +24,7 @@ class Settings(TypedDict, total=False):
     q: float | None
     seed: Literal["roster", "beacon"] | None
     on_exit: Literal["continue", "fail"] | None
+    reveal: Literal["result", "counts"] | None
     committees: int | None
     fanout: int | None
 

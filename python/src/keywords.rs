@@ -4,7 +4,7 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use hushsum::{InputError, OnExit, Options, Rule, Seed, Setting, Threat};
+use hushsum::{InputError, OnExit, Options, Reveal, Rule, Seed, Setting, Threat};
 use hushsum_sim::{Bandwidth, Engine, Latency, Links, Scenario};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyList};
@@ -39,6 +39,7 @@ impl Keywords<'_> {
             q: self.get(Setting::Q)?,
             seed: self.get(Setting::Seed)?.unwrap_or_default(),
             on_exit: self.get(Setting::OnExit)?,
+            reveal: self.get(Setting::Reveal)?,
             committees: self.get(Setting::Committees)?,
             fanout: self.get(Setting::Fanout)?,
         })
@@ -136,7 +137,7 @@ macro_rules! values {
 
 values! {
     u32, u64, usize => |given| given.whole();
-    Threat, Seed, OnExit, Engine => |given| given.choice();
+    Threat, Seed, OnExit, Reveal, Engine => |given| given.choice();
     f64 => |given| given.number().ok_or_else(|| given.refuse("give a number"));
     bool => |given| given.value.extract().map_err(|_| given.refuse("give True or False"));
     String => |given| given.value.extract().map_err(|_| given.refuse("give a string"));

@@ -1,6 +1,6 @@
 //! The rule and its settings, which the commands share.
 
-use hushsum::{OnExit, Options, Rule, Seed, Threat};
+use hushsum::{OnExit, Options, Reveal, Rule, Seed, Threat};
 use strum::{EnumMessage, VariantArray};
 
 use crate::parse::{choice, whole};
@@ -96,6 +96,13 @@ pub struct Settings {
     #[arg(long, value_parser = choice::<OnExit>())]
     on_exit: Option<OnExit>,
 
+    /// Median, quantile and sign: what each step opens [default: result]
+    ///
+    /// `counts` also shows how many values lie below each pivot. That costs less, and can give away a
+    /// value that only one party changes.
+    #[arg(long, value_parser = choice::<Reveal>())]
+    reveal: Option<Reveal>,
+
     /// Committee rules: the committees at the base of the tree; 1 seats everyone together [default: the
     /// number with the least traffic]
     #[arg(long, value_name = "C")]
@@ -120,6 +127,7 @@ impl Settings {
             q: self.q,
             seed: self.seed,
             on_exit: self.on_exit,
+            reveal: self.reveal,
             committees: self.committees,
             fanout: self.fanout,
         }

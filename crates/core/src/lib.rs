@@ -81,7 +81,7 @@ pub use job::{Job, Protocol};
 pub use layout::{Layout, TensorSpec};
 pub use ledger::{Ledger, LedgerError, MemoryLedger};
 pub use machine::{Envelope, Machine, Time};
-pub use options::{OnExit, Options, Rule, Seed, Threat, UnknownRule};
+pub use options::{OnExit, Options, Reveal, Rule, Seed, Threat, UnknownRule};
 pub use outcome::Outcome;
 pub use party::Party;
 pub use plain::{Inputs, plain};

@@ -58,6 +58,16 @@ named! {
         Beacon,
     }
 
+    /// What a search opens in each step.
+    #[derive(Default)]
+    pub enum Reveal {
+        /// Only the next part of the result.
+        #[default]
+        Result,
+        /// How many values lie at or below the pivot. That is cheaper, and shows much more.
+        Counts,
+    }
+
     /// What a party's exit does to a search that has begun.
     #[derive(Default)]
     pub enum OnExit {
@@ -154,6 +164,8 @@ pub struct Options {
     pub seed: Seed,
     /// Committees: what a party's exit in mid-search does.
     pub on_exit: Option<OnExit>,
+    /// Median, quantile and sign: what each step opens.
+    pub reveal: Option<Reveal>,
     /// Committees: how many leaves the tree has; 1 puts all parties in one. The planner picks
     /// the cheapest by default, and refuses a number that is unsafe.
     pub committees: Option<usize>,
@@ -170,6 +182,7 @@ impl Options {
             (Setting::Threat, self.threat.is_some() && !sum),
             (Setting::MaxWeight, self.max_weight.is_some() && !sum),
             (Setting::OnExit, self.on_exit.is_some() && sum),
+            (Setting::Reveal, self.reveal.is_some() && sum),
             (Setting::Committees, self.committees.is_some() && sum),
             (Setting::Fanout, self.fanout.is_some() && sum),
             (Setting::Q, self.q.is_some() && rule != Rule::Quantile),

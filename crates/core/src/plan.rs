@@ -62,7 +62,7 @@ impl Plan {
     pub fn dropouts(&self) -> usize {
         match self {
             Self::Sum(plan) => plan.dropouts(),
-            Self::Committee(plan) => plan.faulty(),
+            Self::Committee(plan) => plan.dropouts(),
         }
     }
 
@@ -71,7 +71,7 @@ impl Plan {
     pub fn minimum_cohort(&self) -> usize {
         match self {
             Self::Sum(plan) => plan.minimum_cohort(),
-            Self::Committee(plan) => plan.parties() - plan.tree().levels[0] * plan.tree().tolerated,
+            Self::Committee(plan) => plan.minimum_cohort(),
         }
     }
 

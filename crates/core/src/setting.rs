@@ -22,6 +22,7 @@ pub enum Setting {
     Q,
     Seed,
     OnExit,
+    Reveal,
     Committees,
     Fanout,
     // The rest of an aggregation.

@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use hushsum::{
-    DType, Identity, InputError, Job, Layout, MemoryLedger, Options, Party, Plan, Protocol, Rng, Roster,
-    Rule, Session, Tensor, Threat, Update, committee, sum,
+    DType, Identity, InputError, Job, Layout, MemoryLedger, Options, Party, Plan, Protocol, Reveal, Rng,
+    Roster, Rule, Session, Tensor, Threat, Update, committee, sum,
 };
 use hushsum_sim::committee::Cheat;
 
@@ -31,6 +31,7 @@ pub static FROZEN: LazyLock<Vec<Case>> = LazyLock::new(|| {
     let default = Options::default;
     let ring = Options { faulty: Some(1), dropouts: Some(1), bits: Some(8), range: Some(1.0), ..default() };
     let tree = Options { committees: Some(4), fanout: Some(2), ..two_steps() };
+    let with_stand_in = Options { bits: Some(7), ..two_steps() };
     let threat = |threat| Options { threat: Some(threat), ..default() };
     vec![
         Case::new("mean", Rule::Mean, 4, MIXED, default(), Fault::None),
@@ -49,19 +50,33 @@ pub static FROZEN: LazyLock<Vec<Case>> = LazyLock::new(|| {
         ),
         Case::new("sign", Rule::Sign, 4, FLOATS, default(), Fault::None),
         Case::new("bounded-mean", Rule::BoundedMean, 4, FLOATS, default(), Fault::None),
-        Case::new("exit", Rule::Median, 4, FLOATS, two_steps(), Fault::Vanishes { after: 9 }),
-        Case::new("complaint", Rule::Median, 4, FLOATS, two_steps(), Fault::Garbles),
-        Case::new("conviction", Rule::Median, 4, FLOATS, two_steps(), Fault::GarblesAndInsists),
-        Case::new("equivocation", Rule::Median, 4, FLOATS, two_steps(), Fault::Equivocates),
+        Case::new(
+            "counts",
+            Rule::Median,
+            4,
+            FLOATS,
+            Options { reveal: Some(Reveal::Counts), ..two_steps() },
+            Fault::None,
+        ),
+        Case::new("exit", Rule::Median, 5, FLOATS, with_stand_in, Fault::Vanishes { after: 36 }),
+        Case::new("complaint", Rule::Median, 5, FLOATS, two_steps(), Fault::Garbles),
+        Case::new("conviction", Rule::Median, 5, FLOATS, two_steps(), Fault::GarblesAndInsists),
+        Case::new("equivocation", Rule::Median, 5, FLOATS, two_steps(), Fault::Equivocates),
         Case::new("tree", Rule::Median, 20, FLOATS, tree, Fault::None),
     ]
 });
 
 /// More starting points for the fuzzer. The simulator's cheats may change, so these have no vectors.
 pub(crate) static CHEATS: LazyLock<Vec<Case>> = LazyLock::new(|| {
-    let cheats = [Cheat::OffPolynomial, Cheat::FalseAccusations, Cheat::WithholdAnswers, Cheat::Lies];
+    let cheats = [
+        Cheat::OffPolynomial,
+        Cheat::FalseAccusations,
+        Cheat::WithholdAnswers,
+        Cheat::Lies,
+        Cheat::WrongShares,
+    ];
     let case = |cheat: Cheat| {
-        Case::new(&cheat.to_string(), Rule::Median, 4, FLOATS, two_steps(), Fault::Cheats(cheat))
+        Case::new(&cheat.to_string(), Rule::Median, 5, FLOATS, two_steps(), Fault::Cheats(cheat))
     };
     cheats.map(case).into()
 });

@@ -20,7 +20,7 @@ fn dealing(criterion: &mut Criterion) {
         let slots = members - 3 * tolerated;
         let code = Code::new(&Domain::new(members + slots), members, tolerated, slots);
         let bits = BitRows::new(&Packing::new(slots, [BITS]), &[&plane]);
-        let shape = Shape { bit_rows: bits.rows(), random_rows: 0 };
+        let shape = Shape { bit_rows: bits.rows(), random_rows: 0, zero_rows: 0 };
         let seeds: Vec<_> = (0..tolerated).map(|member| (member, Keystream::new(&rng.random()))).collect();
         let own = Keystream::new(&rng.random());
         let witness = || Witness::new(&code, shape, &bits, &seeds, &own);
@@ -41,7 +41,7 @@ fn dealing(criterion: &mut Criterion) {
         let decode = || {
             let mut decoder = Decoder::default();
             for (member, column) in columns.iter().enumerate().take(members - tolerated) {
-                decoder.add(member, bytemuck::cast_slice(column).to_vec().into(), column.len());
+                decoder.add(code.field, member, bytemuck::cast_slice(column), column.len());
             }
             decoder.decode(&code, slots, &mut BTreeSet::new()).unwrap()
         };

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
-use fearless_simd::u32x16;
+use fearless_simd::{mask8x64, u8x64, u32x16};
 
 use crate::Wiped;
-use crate::lanes::LANES;
+use crate::large::lanes::LANES;
 use crate::simd::{dispatch, level, vectorized};
 
 /// Transposes a square of bits: bit `j` of word `i` trades places with bit `i` of word `j`.
@@ -37,17 +37,39 @@ pub fn transpose(words: &mut [u64; 64]) {
 
 /// One bit for each number, set if it is below `limit`.
 pub fn below(numbers: &[u32], limit: u32) -> Vec<u64> {
+    masked_below(numbers, u32::MAX, limit)
+}
+
+/// The bit that each number has in this `place`.
+pub fn plane(numbers: &[u32], place: u32) -> Vec<u64> {
+    let mut words = masked_below(numbers, 1 << place, 1);
+    words.iter_mut().for_each(|word| *word = !*word);
+    words.last_mut().into_iter().for_each(|last| *last &= u64::MAX >> (numbers.len().wrapping_neg() % 64));
+    words
+}
+
+fn masked_below(numbers: &[u32], mask: u32, limit: u32) -> Vec<u64> {
     let (whole, rest) = numbers.as_chunks::<64>();
     let mut words = vec![0; numbers.len().div_ceil(64)];
     dispatch!(level(), simd => for (word, numbers) in words.iter_mut().zip(whole) {
         for (quarter, numbers) in numbers.as_chunks().0.iter().enumerate() {
-            *word |= u32x16::load_array_ref(simd, numbers).simd_lt(limit).to_bitmask() << (LANES * quarter);
+            let are_below = (u32x16::load_array_ref(simd, numbers) & mask).simd_lt(limit);
+            *word |= are_below.to_bitmask() << (LANES * quarter);
         }
     });
     for (bit, &number) in rest.iter().enumerate() {
-        words[whole.len()] |= u64::from(number < limit) << bit;
+        words[whole.len()] |= u64::from(number & mask < limit) << bit;
     }
     words
+}
+
+/// A byte for each bit, with all its bits set to that one.
+pub fn to_masks(words: &[u64]) -> Vec<u8> {
+    let mut masks = vec![[0; 64]; words.len()];
+    dispatch!(level(), simd => for (mask, &word) in masks.iter_mut().zip(words) {
+        *mask = mask8x64::from_bitmask(simd, word).select(u8x64::splat(simd, 0xff), u8x64::splat(simd, 0)).to_array();
+    });
+    masks.into_flattened()
 }
 
 /// 128 consecutive rows of one slot, as eight vectors' worth of bits.
@@ -83,6 +105,11 @@ impl Packing {
     /// The rows that one plane takes.
     pub fn rows(&self) -> usize {
         self.bands.iter().map(|bits| bits.div_ceil(self.slots)).sum()
+    }
+
+    /// The first slots, which hold all the bits.
+    pub fn used_slots(&self) -> usize {
+        self.bands.iter().map(|bits| bits.div_ceil(bits.div_ceil(self.slots))).max().unwrap_or(0)
     }
 
     /// All runs, in the order of the plane.
@@ -173,6 +200,9 @@ mod tests {
         let numbers: Vec<u32> = (0..150).map(|i| i * i % 7).collect();
         let words = on_every_level(|| below(&numbers, 2));
         assert!((0..192).all(|at| bit(&words, at) == numbers.get(at).is_some_and(|&number| number < 2)));
+        let (words, masks) = on_every_level(|| (plane(&numbers, 1), to_masks(&plane(&numbers, 1))));
+        assert!((0..192).all(|at| bit(&words, at) == numbers.get(at).is_some_and(|&number| number & 2 != 0)));
+        assert!((0..192).all(|at| masks[at] == 0xff * u8::from(bit(&words, at))));
     }
 
     #[test]

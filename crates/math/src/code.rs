@@ -7,35 +7,36 @@
 
 use std::sync::Arc;
 
-use crate::interpolate::{Domain, Interpolator, Values};
-use crate::{F, Wiped, pack};
+use crate::{Domain, F, Field, Large, Small, Values, Wiped, pack};
 
 /// The parameters of one committee's sharing.
 #[derive(Debug, Clone)]
-pub struct Code {
+pub struct Code<K: Field = Large> {
+    /// The field of its shares.
+    pub field: K,
     /// The number of members, `m`.
     pub members: usize,
     /// The most faulty members, `t`.
     pub tolerated: usize,
     /// The number of secrets in a row.
     pub slots: usize,
-    pub(crate) domain: Arc<Domain>,
+    pub(crate) domain: K::Domain,
 }
 
-impl Code {
-    /// Committees that hand rows to each other share one domain, large enough for each.
-    pub fn new(domain: &Arc<Domain>, members: usize, tolerated: usize, slots: usize) -> Self {
-        assert!(slots >= 1 && members >= 3 * tolerated + slots && members + slots <= domain.size());
-        Self { members, tolerated, slots, domain: domain.clone() }
-    }
-
+impl<K: Field> Code<K> {
     /// The number of values that fix a row. Its values at that many first points are its *basis*:
     /// the secrets, and then the shares of the first `t` members.
     pub fn dimension(&self) -> usize {
         self.slots + self.tolerated
     }
 
-    pub(crate) fn point(&self, member: usize) -> usize {
+    /// The number of values that fix the product of two rows.
+    pub fn product_dimension(&self) -> usize {
+        2 * self.dimension() - 1
+    }
+
+    /// The point of a member's shares.
+    pub fn point(&self, member: usize) -> usize {
         self.slots + member
     }
 
@@ -43,46 +44,93 @@ impl Code {
         (0..self.dimension()).collect()
     }
 
+    /// How many seats `member` comes after `dealer`, round the table.
+    pub fn distance(&self, dealer: usize, member: usize) -> usize {
+        (member + self.members - dealer) % self.members
+    }
+
     /// Whether `member` gets a seed from `dealer` in place of a column. The `t` members after each dealer
     /// do, which spreads the saving evenly.
     pub fn is_seeded(&self, dealer: usize, member: usize) -> bool {
-        (1..=self.tolerated).contains(&((member + self.members - dealer) % self.members))
+        (1..=self.tolerated).contains(&self.distance(dealer, member))
+    }
+
+    /// The values at the `wanted` points, point by point, of `rows` polynomials. They are those of least degree
+    /// with the `known` values at some points. Where such values run out, zeros follow.
+    pub fn interpolate<'a>(
+        &self,
+        known: impl IntoIterator<Item = (usize, &'a [K::Element])>,
+        wanted: impl IntoIterator<Item = usize>,
+        rows: usize,
+    ) -> Wiped<K::Element> {
+        let (known, inputs): (Vec<_>, Vec<_>) =
+            known.into_iter().map(|(point, values)| (point, Values::Elements(values))).unzip();
+        let wanted = Vec::from_iter(wanted);
+        let mut outputs = Wiped::zeros(wanted.len() * rows);
+        self.field.interpolate(
+            &self.domain,
+            &known,
+            &wanted,
+            &inputs,
+            outputs.chunks_mut(rows.max(1)).collect(),
+        );
+        outputs
     }
 
     /// The columns of `members`, one after another, for `rows` rows whose basis values lie in
     /// `basis` point by point. Missing values are zero.
-    pub fn encode(&self, basis: &[F], rows: usize, members: impl IntoIterator<Item = usize>) -> Wiped<F> {
-        let column = |point: usize| Values::Elements(basis.get(point * rows..).unwrap_or(&[]));
-        let inputs: Vec<Values> = (0..self.dimension()).map(column).collect();
-        let wanted = members.into_iter().map(|member| self.point(member));
-        Interpolator::new(&self.domain, &self.basis(), wanted).collect(&inputs, rows)
+    pub fn encode(
+        &self,
+        basis: &[K::Element],
+        rows: usize,
+        members: impl IntoIterator<Item = usize>,
+    ) -> Wiped<K::Element> {
+        let known = (0..self.dimension()).map(|point| (point, basis.get(point * rows..).unwrap_or(&[])));
+        self.interpolate(known, members.into_iter().map(|member| self.point(member)), rows)
+    }
+
+    /// As [`encode`](Self::encode), for rows that hide nothing: those of least degree with these values in their slots.
+    pub fn encode_public(
+        &self,
+        slots: &[K::Element],
+        rows: usize,
+        members: impl IntoIterator<Item = usize>,
+    ) -> Wiped<K::Element> {
+        let known = (0..self.slots).map(|slot| (slot, slots.get(slot * rows..).unwrap_or(&[])));
+        self.interpolate(known, members.into_iter().map(|member| self.point(member)), rows)
     }
 
     /// The basis values, point by point, of the rows through exactly [`dimension`](Self::dimension)
     /// columns of distinct members.
-    pub fn rebuild(&self, columns: &[(usize, &[F])]) -> Wiped<F> {
-        let known: Vec<usize> = columns.iter().map(|&(member, _)| self.point(member)).collect();
-        let inputs: Vec<Values> = columns.iter().map(|(_, column)| Values::Elements(column)).collect();
-        Interpolator::new(&self.domain, &known, self.basis()).collect(&inputs, columns[0].1.len())
+    pub fn rebuild(&self, columns: &[(usize, &[K::Element])]) -> Wiped<K::Element> {
+        let known = columns.iter().map(|&(member, column)| (self.point(member), column));
+        self.interpolate(known, self.basis(), columns[0].1.len())
     }
 
-    /// How many fresh rows [`extract`](Self::extract) makes of one random row from each dealer: no
-    /// more than there are honest dealers that count, or points that no member has.
-    pub fn extraction_rate(domain_size: usize, members: usize, tolerated: usize) -> usize {
-        (members - 2 * tolerated).min(domain_size - members)
-    }
-
-    /// Mixes a member's shares of every dealer's random rows into shares of rows that are uniform,
-    /// whatever the faulty dealers dealt. The map is a Cauchy matrix, so each of its square
-    /// submatrices is invertible.
-    pub fn extract(&self, dealt: &[impl AsRef<[F]>], rows: usize) -> Wiped<F> {
-        if rows == 0 {
-            return Wiped::default();
+    /// Mixes a member's shares of some `rows` from every dealer into shares of `rate` times as many. If `rate` of
+    /// those dealers are honest, the new rows are uniform and secret, whatever the others dealt.
+    pub fn extract(&self, dealt: &[&[K::Element]], rows: usize, rate: usize) -> Wiped<K::Element> {
+        let mut outputs = Wiped::zeros(rate * rows);
+        if rows > 0 {
+            let inputs = Vec::from_iter(dealt.iter().copied().map(Values::Elements));
+            self.field.extract(&self.domain, &inputs, outputs.chunks_mut(rows).collect());
         }
-        let rate = Self::extraction_rate(self.domain.size(), self.members, self.tolerated);
-        let known: Vec<usize> = (0..self.members).collect();
-        let inputs: Vec<Values> = dealt.iter().map(|rows| Values::Elements(rows.as_ref())).collect();
-        Interpolator::new(&self.domain, &known, self.members..self.members + rate).collect(&inputs, rows)
+        outputs
+    }
+}
+
+impl Code {
+    /// A code over the large field.
+    pub fn new(domain: &Arc<Domain>, members: usize, tolerated: usize, slots: usize) -> Self {
+        assert!(slots >= 1 && members >= 3 * tolerated + slots && members + slots <= domain.size());
+        Self { field: Large, members, tolerated, slots, domain: domain.clone() }
+    }
+
+    /// The same code over a small field.
+    pub fn over(&self, field: Small) -> Code<Small> {
+        let Self { members, tolerated, slots, .. } = *self;
+        assert!(members + slots <= field.order() as usize);
+        Code { field, members, tolerated, slots, domain: () }
     }
 
     /// The rows that `len` bytes fill, if each holds `dimension` elements.
@@ -139,24 +187,27 @@ pub(crate) mod tests {
 
     #[test]
     fn any_honest_dealers_decide_all_extracted_rows() {
-        let code = code(10, 2);
-        let rate = Code::extraction_rate(16, 10, 2);
-        for honest in (0u32..1 << 10).filter(|set| set.count_ones() as usize == rate) {
-            let image = |dealer| {
-                let dealt: Vec<&[F]> =
-                    (0..10).map(|other| &[F::ONE][..usize::from(other == dealer)]).collect();
-                code.extract(&dealt, 1).to_vec()
-            };
-            let mut matrix: Vec<Vec<F>> =
-                (0..10).filter(|dealer| honest >> dealer & 1 == 1).map(image).collect();
-            for column in 0..rate {
-                let pivot = matrix.iter().position(|row| row[column] != F::ZERO).expect("full rank");
-                let pivot = matrix.swap_remove(pivot);
-                for row in &mut matrix {
-                    let factor = F::ZERO - row[column] * pivot[column].inverse();
-                    crate::vector::add_scaled(row, &pivot, factor);
+        fn test<K: Field>(code: Code<K>) {
+            let (field, rate, one) = (code.field, 6, [code.field.element(1)]);
+            for honest in (0u32..1 << 10).filter(|set| set.count_ones() as usize == rate) {
+                let image = |dealer| {
+                    let dealt = Vec::from_iter((0..10).map(|other| &one[..usize::from(other == dealer)]));
+                    code.extract(&dealt, 1, rate).to_vec()
+                };
+                let mut matrix =
+                    Vec::from_iter((0..10).filter(|dealer| honest >> dealer & 1 == 1).map(image));
+                for column in 0..rate {
+                    let pivot =
+                        matrix.iter().position(|row| field.number(row[column]) != 0).expect("full rank");
+                    let pivot = matrix.swap_remove(pivot);
+                    for row in &mut matrix {
+                        let factor = field.neg(field.mul(row[column], field.inverse(pivot[column])));
+                        field.add_scaled(row, &pivot, factor);
+                    }
                 }
             }
         }
+        test(code(10, 2));
+        test(code(10, 3).over(Small::with_points(11).unwrap()));
     }
 }

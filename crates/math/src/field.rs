@@ -1,225 +1,219 @@
-//! The KoalaBear prime field and its extension of degree 4. No operation branches on a value.
+//! What secret sharing needs from a prime field. There are two: [`Large`](crate::Large) and [`Small`](crate::Small).
+//!
+//! Only the kernels behind this trait differ between them. No operation branches on an element.
 
-use std::ops::{Add, AddAssign, Mul, Sub};
+use std::fmt::Debug;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 
-/// The modulus, `2^31 - 2^24 + 1`.
-pub const P: u32 = 0x7f00_0001;
+use crate::{Keystream, Wiped};
 
-/// The inverse of [`P`] modulo 2^32.
-pub(crate) const P_INVERSE: u32 = 0x8100_0001;
+/// A prime field, with kernels for long vectors. An operation on two vectors stops at the end of the shorter one.
+pub trait Field: Copy + Debug + Send + Sync {
+    /// An element in memory. Zero bytes are zero.
+    type Element: Pod + Eq + Debug + Send + Sync;
+    /// The *points* at which polynomials are evaluated, numbered from 0.
+    type Domain: Clone + Debug + Send + Sync;
 
-/// A field element `x`, held and sent in Montgomery form: the little-endian residue of `x * 2^32`.
-///
-/// It has no alignment, so that the bytes of a message can be used as elements without a copy.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable, Serialize, Deserialize)]
-#[repr(transparent)]
-pub struct F([u8; 4]);
+    /// The number of elements.
+    fn order(self) -> u32;
+    /// The element for a number below the order.
+    fn element(self, number: u32) -> Self::Element;
+    /// Undoes [`element`](Self::element).
+    fn number(self, element: Self::Element) -> u32;
+    /// The element that a point stands for.
+    fn point(self, domain: &Self::Domain, point: usize) -> Self::Element;
 
-impl F {
-    /// Zero.
-    pub const ZERO: Self = Self::new(0);
-    /// One.
-    pub const ONE: Self = Self::new(1);
-    /// An element holds any number of this many bits.
-    pub const BITS: u32 = 30;
+    /// The sum.
+    fn add(self, a: Self::Element, b: Self::Element) -> Self::Element;
+    /// The difference.
+    fn sub(self, a: Self::Element, b: Self::Element) -> Self::Element;
+    /// The product.
+    fn mul(self, a: Self::Element, b: Self::Element) -> Self::Element;
 
-    /// `value` modulo [`P`].
-    pub const fn new(value: u32) -> Self {
-        Self::from_residue((((value as u64) << 32) % P as u64) as u32)
+    /// The negative.
+    fn neg(self, a: Self::Element) -> Self::Element {
+        self.sub(self.element(0), a)
     }
 
-    /// The number in `0..P` that this element stands for.
-    #[inline(always)]
-    pub fn value(self) -> u32 {
-        Self::reduce(self.residue().into()).residue()
+    /// The inverse of an element that is not zero.
+    fn inverse(self, a: Self::Element) -> Self::Element {
+        let exponent = self.order() - 2;
+        (0..=exponent.ilog2()).rev().fold(self.element(1), |power, bit| {
+            let square = self.mul(power, power);
+            if exponent >> bit & 1 == 1 { self.mul(square, a) } else { square }
+        })
     }
 
-    /// The element that is stored as `residue`, which must be below [`P`].
-    #[inline(always)]
-    pub const fn from_residue(residue: u32) -> Self {
-        Self(residue.to_le_bytes())
-    }
+    /// Adds `terms` to `sums`.
+    fn add_to(self, sums: &mut [Self::Element], terms: &[Self::Element]);
+    /// Adds `factor` times `terms` to `sums`.
+    fn add_scaled(self, sums: &mut [Self::Element], terms: &[Self::Element], factor: Self::Element);
+    /// Adds the products of `a` and `b`, element by element, to `sums`.
+    fn add_products(self, sums: &mut [Self::Element], a: &[Self::Element], b: &[Self::Element]);
+    /// Adds one `term` to all `sums`.
+    fn add_constant(self, sums: &mut [Self::Element], term: Self::Element);
+    /// Writes `v * (v - 1)` for each of the `values`. That *defect* is zero exactly for bits.
+    fn bit_defects(self, values: &[Self::Element], out: &mut [Self::Element]);
+    /// [`element`](Self::element) for a whole vector.
+    fn elements(self, numbers: &[u32]) -> Wiped<Self::Element>;
+    /// [`number`](Self::number) for a whole vector.
+    fn numbers(self, elements: &[Self::Element]) -> Wiped<u32>;
 
-    /// The stored form.
-    #[inline(always)]
-    pub const fn residue(self) -> u32 {
-        u32::from_le_bytes(self.0)
-    }
+    /// Fills `out` with exactly uniform elements. A shorter `out` gets the first of the same elements.
+    fn sample(self, stream: &Keystream, out: &mut [Self::Element]);
 
-    /// Views untrusted bytes as elements, if they are whole and canonical.
-    pub fn slice(bytes: &[u8]) -> Option<&[Self]> {
-        let elements: &[Self] = bytemuck::try_cast_slice(bytes).ok()?;
-        let highest = crate::simd::vectorized(
+    /// The bytes that this many elements take in a message.
+    fn packed_len(self, len: usize) -> usize;
+    /// Writes elements to `out`, which must have their [`packed_len`](Self::packed_len).
+    fn pack(self, elements: &[Self::Element], out: &mut [u8]);
+    /// Reads the first elements of untrusted `bytes`, which must hold that many. Fails unless they are canonical.
+    fn unpack(self, bytes: &[u8], out: &mut [Self::Element]) -> Option<()>;
+
+    /// Takes many polynomials from their values at the `known` points to those at the `wanted` ones. There is an
+    /// input for each known point, and an output for each wanted one.
+    fn interpolate(
+        self,
+        domain: &Self::Domain,
+        known: &[usize],
+        wanted: &[usize],
+        inputs: &[Values<Self::Element>],
+        outputs: Vec<&mut [Self::Element]>,
+    );
+
+    /// Mixes the `inputs` by a matrix in which any choice of as many columns as there are `outputs` is invertible.
+    fn extract(
+        self,
+        domain: &Self::Domain,
+        inputs: &[Values<Self::Element>],
+        outputs: Vec<&mut [Self::Element]>,
+    );
+
+    /// Writes linear combinations of the `inputs`. The public `matrix` has a row of weights for each output.
+    fn combine(
+        self,
+        matrix: &[Self::Element],
+        inputs: &[&[Self::Element]],
+        outputs: Vec<&mut [Self::Element]>,
+    );
+
+    /// How many challenges it takes to [`fold`](Self::fold) up to `len` elements into this many `outputs`.
+    fn fold_challenges(self, len: usize, outputs: usize) -> usize;
+    /// Adds random linear combinations to `sums`: of the defects of the `bits`, and the `others`. If the `challenges`
+    /// are uniform and those are not all zero, no result has a chance above `2 / order^sums.len()`.
+    fn fold(
+        self,
+        challenges: &[Self::Element],
+        bits: &[Self::Element],
+        others: &[Self::Element],
+        sums: &mut [Self::Element],
+    );
+
+    /// The product of two public polynomials, given by their coefficients.
+    fn convolve(self, a: &[Self::Element], b: &[Self::Element]) -> Vec<Self::Element>;
+}
+
+/// Implements the methods that go element by element. Default methods would be compiled anew in each crate
+/// that uses them, without this crate's optimisation.
+macro_rules! elementwise {
+    () => {
+        fn add_to(self, sums: &mut [Self::Element], terms: &[Self::Element]) {
+            elementwise!(for (sum, &term) in sums.iter_mut().zip(terms) => *sum = self.add(*sum, term));
+        }
+
+        fn add_scaled(self, sums: &mut [Self::Element], terms: &[Self::Element], factor: Self::Element) {
+            elementwise!(for (sum, &term) in sums.iter_mut().zip(terms) => *sum = self.mul_add(term, factor, *sum));
+        }
+
+        fn add_products(self, sums: &mut [Self::Element], a: &[Self::Element], b: &[Self::Element]) {
+            elementwise!(for ((sum, &a), &b) in sums.iter_mut().zip(a).zip(b) => *sum = self.mul_add(a, b, *sum));
+        }
+
+        fn add_constant(self, sums: &mut [Self::Element], term: Self::Element) {
+            elementwise!(for sum in sums.iter_mut() => *sum = self.add(*sum, term));
+        }
+
+        fn bit_defects(self, values: &[Self::Element], out: &mut [Self::Element]) {
+            let one = self.element(1);
+            elementwise!(for (out, &value) in out.iter_mut().zip(values) => *out = self.mul(value, self.sub(value, one)));
+        }
+
+        fn elements(self, numbers: &[u32]) -> Wiped<Self::Element> {
+            let mut elements = Wiped::zeros(numbers.len());
+            let out = &mut elements[..];
+            elementwise!(for (out, &number) in out.iter_mut().zip(numbers) => *out = self.element(number));
+            elements
+        }
+
+        fn numbers(self, elements: &[Self::Element]) -> Wiped<u32> {
+            let mut numbers = Wiped::zeros(elements.len());
+            let out = &mut numbers[..];
+            elementwise!(for (out, &element) in out.iter_mut().zip(elements) => *out = self.number(element));
+            numbers
+        }
+    };
+    (for $item:pat in $items:expr => $body:expr) => {
+        $crate::simd::vectorized(
             #[inline(always)]
-            || elements.iter().fold(0, |highest, element| element.residue().max(highest)),
-        );
-        (highest < P).then_some(elements)
-    }
-
-    /// This element to a public power.
-    fn pow(self, exponent: usize) -> Self {
-        let bits = (0..usize::BITS - exponent.leading_zeros()).rev();
-        bits.fold(
-            Self::ONE,
-            |power, bit| if exponent >> bit & 1 == 1 { power * power * self } else { power * power },
+            move || {
+                for $item in $items {
+                    $body
+                }
+            },
         )
+    };
+}
+pub(crate) use elementwise;
+
+/// The product of two polynomials, term by term.
+pub(crate) fn schoolbook<K: Field>(field: K, a: &[K::Element], b: &[K::Element]) -> Vec<K::Element> {
+    let mut product = vec![field.element(0); a.len() + b.len() - 1];
+    a.iter().enumerate().for_each(|(power, &factor)| field.add_scaled(&mut product[power..], b, factor));
+    product
+}
+
+/// The values of many polynomials at one point.
+#[derive(Clone, Copy)]
+pub enum Values<'a, E> {
+    /// Field elements. If they run out, zeros follow.
+    Elements(&'a [E]),
+    /// Zeros and ones, sixteen to a word.
+    Bits(&'a [u16]),
+}
+
+/// Secret elements of either field. State is kept in these, so that only functions need to name the field.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Elements(Wiped<u8>);
+
+impl Elements {
+    /// The elements, as those of the field that they came from.
+    pub fn view<E: Pod>(&self) -> &[E] {
+        bytemuck::cast_slice(&self.0)
     }
 
-    /// The inverse; zero for zero.
-    pub fn inverse(self) -> Self {
-        self.pow(P as usize - 2)
+    /// As [`view`](Self::view), to change them.
+    pub fn view_mut<E: Pod>(&mut self) -> &mut [E] {
+        bytemuck::cast_slice_mut(&mut self.0)
     }
 
-    /// A generator of the subgroup of this order, a power of two up to 2^24.
-    pub(crate) fn root_of_unity(order: usize) -> Self {
-        Self::new(3).pow((P as usize - 1) / order)
+    /// Takes the last `len` elements away.
+    pub fn split_off_last<E: Pod>(&mut self, len: usize) -> Wiped<E> {
+        let kept = self.view::<E>().len() - len;
+        let last = self.view()[kept..].to_vec().into();
+        self.0.truncate(kept * size_of::<E>());
+        last
     }
 
-    /// Montgomery reduction of a sum of up to four products.
-    #[inline(always)]
-    fn reduce(wide: u64) -> Self {
-        let multiple = u64::from((wide as u32).wrapping_mul(P_INVERSE)) * u64::from(P);
-        Self::below_twice_p((wide >> 32) as u32) - Self::from_residue((multiple >> 32) as u32)
-    }
-
-    #[inline(always)]
-    fn below_twice_p(residue: u32) -> Self {
-        Self::above_minus_p(residue.wrapping_sub(P))
-    }
-
-    #[inline(always)]
-    fn above_minus_p(residue: u32) -> Self {
-        Self::from_residue(residue.wrapping_add(P & (residue as i32 >> 31) as u32))
+    /// Undoes the conversion from a vector, without a copy.
+    pub fn into_vector<E: Pod>(self) -> Wiped<E> {
+        bytemuck::cast_vec(self.0.release()).into()
     }
 }
 
-impl Add for F {
-    type Output = Self;
-
-    #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        Self::below_twice_p(self.residue() + other.residue())
-    }
-}
-
-impl AddAssign for F {
-    #[inline(always)]
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
-    }
-}
-
-impl Sub for F {
-    type Output = Self;
-
-    #[inline(always)]
-    fn sub(self, other: Self) -> Self {
-        Self::above_minus_p(self.residue().wrapping_sub(other.residue()))
-    }
-}
-
-impl Mul for F {
-    type Output = Self;
-
-    #[inline(always)]
-    fn mul(self, other: Self) -> Self {
-        Self::reduce(u64::from(self.residue()) * u64::from(other.residue()))
-    }
-}
-
-/// One element, or a vector of them: what the extension's arithmetic is built on.
-pub trait Limb: Copy + Add<Output = Self> + Sub<Output = Self> {
-    /// A sum of four products, reduced once.
-    fn dot(a: [Self; 4], b: [Self; 4]) -> Self;
-}
-
-impl Limb for F {
-    #[inline(always)]
-    fn dot(a: [Self; 4], b: [Self; 4]) -> Self {
-        let product = |i: usize| u64::from(a[i].residue()) * u64::from(b[i].residue());
-        Self::reduce(product(0) + product(1) + product(2) + product(3))
-    }
-}
-
-/// An element of `F[x] / (x^4 - 3)`, a field of about 2^124 elements, from which challenges are drawn.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Ext<T = F>(pub [T; 4]);
-
-impl Ext {
-    /// Zero.
-    pub const ZERO: Self = Self([F::ZERO; 4]);
-    /// One.
-    pub const ONE: Self = Self([F::ONE, F::ZERO, F::ZERO, F::ZERO]);
-
-    /// A nearly uniform element, from uniform bytes.
-    pub(crate) fn from_hash(bytes: [u8; 32]) -> Self {
-        let words: [u64; 4] = bytemuck::cast(bytes);
-        Self(words.map(|word| F::from_residue((word % u64::from(P)) as u32)))
-    }
-
-    /// The sum of the products of two sequences.
-    pub(crate) fn dot(a: &[Self], b: &[Self]) -> Self {
-        a.iter().zip(b).map(|(&a, &b)| a * b).sum()
-    }
-
-    /// `1, self, self^2` and so on.
-    pub(crate) fn powers(self) -> impl Iterator<Item = Self> {
-        std::iter::successors(Some(Self::ONE), move |&power| Some(power * self))
-    }
-}
-
-impl<T: Limb> Add for Ext<T> {
-    type Output = Self;
-
-    #[inline(always)]
-    fn add(self, Self(b): Self) -> Self {
-        let a = self.0;
-        Self([a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]])
-    }
-}
-
-impl<T: Limb> Sub for Ext<T> {
-    type Output = Self;
-
-    #[inline(always)]
-    fn sub(self, Self(b): Self) -> Self {
-        let a = self.0;
-        Self([a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]])
-    }
-}
-
-impl<T: Limb> Mul for Ext<T> {
-    type Output = Self;
-
-    #[inline(always)]
-    fn mul(self, Self([b0, b1, b2, b3]): Self) -> Self {
-        // Terms of degree 4 and up wrap around with a factor of 3.
-        let (w1, w2, w3) = (b1 + b1 + b1, b2 + b2 + b2, b3 + b3 + b3);
-        Self([
-            T::dot(self.0, [b0, w3, w2, w1]),
-            T::dot(self.0, [b1, b0, w3, w2]),
-            T::dot(self.0, [b2, b1, b0, w3]),
-            T::dot(self.0, [b3, b2, b1, b0]),
-        ])
-    }
-}
-
-impl Mul<F> for Ext {
-    type Output = Self;
-
-    #[inline(always)]
-    fn mul(self, factor: F) -> Self {
-        Self(self.0.map(|limb| limb * factor))
-    }
-}
-
-impl std::iter::Sum for Ext {
-    fn sum<I: Iterator<Item = Self>>(terms: I) -> Self {
-        terms.fold(Self::ZERO, Add::add)
+impl<E: Pod> From<Wiped<E>> for Elements {
+    fn from(elements: Wiped<E>) -> Self {
+        Self(bytemuck::cast_vec(elements.release()).into())
     }
 }
 
@@ -228,47 +222,154 @@ pub(crate) mod tests {
     use rand::prelude::*;
 
     use super::*;
+    use crate::simd::tests::on_every_level;
 
-    /// Random elements, a quarter of them at the edges of the range.
-    pub fn elements(rng: &mut StdRng, len: usize) -> Vec<F> {
-        let mut residue = || match rng.random_ratio(1, 4) {
-            true => [0, 1, P - 2, P - 1][rng.random_range(0..4)],
-            false => rng.random_range(0..P),
+    /// Runs a generic test in the large field and in every small one, each with a domain of up to 128 points.
+    macro_rules! in_every_field {
+        ($test:ident) => {
+            $test($crate::Large, &$crate::Domain::new(128), 128);
+            $crate::Small::all().for_each(|field| $test(field, &(), $crate::Field::order(field) as usize));
         };
-        (0..len).map(|_| F::from_residue(residue())).collect()
+    }
+    pub(crate) use in_every_field;
+
+    /// Random elements, half of them at the edges or the middle of the range, where sums overflow first.
+    pub fn random<K: Field>(field: K, rng: &mut StdRng, len: usize) -> Vec<K::Element> {
+        let p = field.order();
+        let mut number = || match rng.random() {
+            true => [0, 1, p / 2, p / 2 + 1, p - 1][rng.random_range(0..5)],
+            false => rng.random_range(0..p),
+        };
+        (0..len).map(|_| field.element(number())).collect()
+    }
+
+    fn rng() -> StdRng {
+        StdRng::seed_from_u64(1)
     }
 
     #[test]
-    fn agrees_with_integers_modulo_p() {
-        let p = u64::from(P);
-        for pair in elements(&mut StdRng::seed_from_u64(1), 4000).chunks(2) {
-            let (a, b) = (pair[0], pair[1]);
-            let (x, y) = (u64::from(a.value()), u64::from(b.value()));
-            let values = [a + b, a - b, a * b].map(|result| u64::from(result.value()));
-            assert_eq!(values, [(x + y) % p, (x + p - y) % p, x * y % p]);
-            assert_eq!(F::new(a.value()), a);
-            assert_eq!(a * a.inverse() * a, a);
-        }
-    }
-
-    #[test]
-    fn the_extension_is_a_field() {
-        // As 4 divides p - 1, x^4 - 3 is irreducible exactly if 3 is not a square.
-        assert_eq!(F::root_of_unity(2), F::ZERO - F::ONE);
-        for limbs in elements(&mut StdRng::seed_from_u64(2), 4000).chunks(8) {
-            let mut expected = [F::ZERO; 4];
-            for (i, j) in (0..16).map(|at| (at / 4, at % 4)) {
-                expected[(i + j) % 4] += limbs[i] * limbs[4 + j] * F::new(if i + j < 4 { 1 } else { 3 });
+    fn vectors_agree_with_integers() {
+        fn test<K: Field>(field: K, _: &K::Domain, _: usize) {
+            let (rng, p) = (&mut rng(), u64::from(field.order()));
+            let [a, b, c] = [(); 3].map(|()| random(field, rng, 3001));
+            let results = on_every_level(|| {
+                let mut out = [(); 5].map(|()| c.clone());
+                field.add_to(&mut out[0], &a);
+                field.add_scaled(&mut out[1], &a, b[0]);
+                field.add_products(&mut out[2], &a, &b);
+                field.add_constant(&mut out[3], b[1]);
+                field.bit_defects(&a, &mut out[4]);
+                out.map(|out| field.numbers(&out).to_vec())
+            });
+            assert_eq!(*field.elements(&field.numbers(&a)), a);
+            let number = |element| u64::from(field.number(element));
+            for at in 0..a.len() {
+                let [x, y, z] = [a[at], b[at], c[at]].map(number);
+                let expected = [z + x, z + x * number(b[0]), z + x * y, z + number(b[1]), x * (x + p - 1)];
+                assert_eq!(results.each_ref().map(|out| u64::from(out[at])), expected.map(|sum| sum % p));
+                assert_eq!(field.mul(field.mul(a[at], field.inverse(a[at])), a[at]), a[at]);
             }
-            let pair: &[Ext] = bytemuck::cast_slice(limbs);
-            assert_eq!(pair[0] * pair[1], Ext(expected));
         }
+        in_every_field!(test);
     }
 
     #[test]
-    fn only_whole_canonical_elements_are_read() {
-        assert!(F::slice(&(P - 1).to_le_bytes()).is_some());
-        assert!(F::slice(&P.to_le_bytes()).is_none());
-        assert!(F::slice(&[0; 5]).is_none());
+    fn any_start_of_a_packed_vector_comes_back() {
+        fn test<K: Field>(field: K, _: &K::Domain, _: usize) {
+            for len in [0, 1, 8, 9, 511, 512, 513, 2000] {
+                let elements = random(field, &mut rng(), len);
+                let mut bytes = on_every_level(|| {
+                    let mut bytes = vec![0xff; field.packed_len(len)];
+                    field.pack(&elements, &mut bytes);
+                    bytes
+                });
+                for start in [len, len / 3] {
+                    let mut out = vec![field.element(1); start];
+                    assert_eq!((field.unpack(&bytes, &mut out), &out[..]), (Some(()), &elements[..start]));
+                }
+                bytes.fill(0xff);
+                assert_eq!(field.unpack(&bytes, &mut elements.clone()).is_none(), len > 0);
+            }
+        }
+        in_every_field!(test);
+    }
+
+    #[test]
+    fn combinations_agree_with_their_definition() {
+        fn test<K: Field>(field: K, _: &K::Domain, _: usize) {
+            let rng = &mut rng();
+            for (outputs, inputs, len) in [(1, 1, 1), (2, 3, 70_000), (7, 10, 130), (3, 251, 64)] {
+                let matrix = random(field, rng, outputs * inputs);
+                let vectors = Vec::from_iter((0..inputs).map(|_| random(field, rng, len)));
+                let found = on_every_level(|| {
+                    let mut out = vec![field.element(1); outputs * len];
+                    let vectors = Vec::from_iter(vectors.iter().map(Vec::as_slice));
+                    field.combine(&matrix, &vectors, out.chunks_mut(len).collect());
+                    out
+                });
+                for (found, weights) in found.chunks(len).zip(matrix.chunks(inputs)) {
+                    let mut sum = vec![field.element(0); len];
+                    vectors
+                        .iter()
+                        .zip(weights)
+                        .for_each(|(terms, &weight)| field.add_scaled(&mut sum, terms, weight));
+                    assert!(found == sum, "{field:?}");
+                }
+            }
+        }
+        in_every_field!(test);
+    }
+
+    #[test]
+    fn interpolation_agrees_with_horners_rule() {
+        fn test<K: Field>(field: K, domain: &K::Domain, size: usize) {
+            let (rng, all) = (&mut rng(), Vec::from_iter(0..size));
+            for (known, rows) in [(1, 3), (3, 200), (size - 1, 65)] {
+                let known = (0..size).sample(rng, known);
+                let polynomials = Vec::from_iter((0..rows).map(|_| random(field, rng, known.len())));
+                let at = |&point: &usize| {
+                    let horner = |value, &next| field.add(field.mul(value, field.point(domain, point)), next);
+                    Vec::from_iter(polynomials.iter().map(|f| f.iter().fold(field.element(0), horner)))
+                };
+                let columns = Vec::from_iter(known.iter().map(at));
+                let inputs = Vec::from_iter(columns.iter().map(|column| Values::Elements(column)));
+                let found = on_every_level(|| {
+                    let mut out = vec![field.element(1); size * rows];
+                    field.interpolate(domain, &known, &all, &inputs, out.chunks_mut(rows).collect());
+                    out
+                });
+                assert!(found == Vec::from_iter(all.iter().flat_map(at)), "{field:?}");
+            }
+        }
+        in_every_field!(test);
+    }
+
+    #[test]
+    fn folding_is_linear_and_misses_no_element() {
+        fn test<K: Field>(field: K, _: &K::Domain, _: usize) {
+            let rng = &mut rng();
+            for len in [1, 255, 40_001] {
+                let mut challenges = vec![field.element(0); field.fold_challenges(len, 21)];
+                field.sample(&Keystream::new(&rng.random()), &mut challenges);
+                let fold = |elements: &[K::Element], mut sums: Vec<K::Element>| {
+                    field.fold(&challenges, &[], elements, &mut sums);
+                    sums
+                };
+                let ([mut a, b], zeros) =
+                    ([(); 2].map(|()| random(field, rng, len)), vec![field.element(0); 21]);
+                let separately = on_every_level(|| fold(&a, fold(&b, zeros.clone())));
+                field.add_to(&mut a, &b);
+                assert_eq!(fold(&a, zeros.clone()), separately);
+                let (mut with_defects, mut found) = (a.clone(), zeros.clone());
+                field.bit_defects(&a[..len / 2], &mut with_defects);
+                field.fold(&challenges, &a[..len / 2], &a[len / 2..], &mut found);
+                assert_eq!(found, fold(&with_defects, zeros.clone()));
+                for at in [0, len / 2, len - 1] {
+                    let lone = Vec::from_iter((0..len).map(|other| field.element((other == at).into())));
+                    assert_ne!(fold(&lone, zeros.clone()), zeros);
+                }
+            }
+        }
+        in_every_field!(test);
     }
 }

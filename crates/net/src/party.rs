@@ -178,7 +178,7 @@ impl Party {
         let entry = Entry {
             session,
             ledger,
-            limits: Limits::lockstep(plan.max_message_len()),
+            limits: Limits::lockstep(plan.max_message_len(), plan.max_burst_len()),
             committee: is_direct.then_some((fellows, plan.tree().tolerated)),
             peers: &Vec::from_iter(peers),
         };

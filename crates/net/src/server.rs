@@ -251,7 +251,7 @@ impl Gathered<'_> {
     /// last few might be faulty ones that never leave, so they get a limited time.
     fn relay(&self, plan: &committee::Plan, watch: Watch) -> Result<Participants, Error> {
         let (links, cost) = (&self.links, plan.cost());
-        links.start(Limits::lockstep(plan.max_message_len()));
+        links.start(Limits::lockstep(plan.max_message_len(), plan.max_burst_len()));
         let silence = silence_timeout(self.round());
         let mut last_quorum = links.time();
         loop {

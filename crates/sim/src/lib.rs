@@ -39,7 +39,7 @@ mod sum;
 
 pub use committee::{Cheat as CommitteeCheat, Sample};
 pub use engine::Engine;
-pub use forecast::{Forecast, LinkTime, WithBase};
+pub use forecast::{Cheaper, Forecast, LinkTime, WithBase};
 pub use limits::{TooLarge, check_limits};
 pub use links::{Bandwidth, Latency, LinkError, Links};
 pub use report::{Cpu, Report};

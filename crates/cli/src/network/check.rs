@@ -89,6 +89,7 @@ pub fn describe(
         ("Timeouts", format!("{round} for a round{growing}; {join} to join")),
     ];
     rows.extend(federation.options().on_exit.map(|on_exit| ("On exit", on_exit.to_string())));
+    rows.extend(federation.options().reveal.map(|reveal| ("Reveals", reveal.to_string())));
     rows.extend(federation.beacon().map(|round| ("Seed", seed(round))));
     let about = |site: &hushsum_net::Site, dialled: bool| {
         let address = site.address.as_ref().filter(|_| dialled).map(|address| format!(" at {address}"));

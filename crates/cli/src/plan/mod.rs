@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use hushsum::committee::Alternatives;
-use hushsum::{DType, Layout, Rule, Traffic, Update};
+use hushsum::{DType, Layout, Rule, Spelling, Traffic, Update};
 use hushsum_files::TensorFile;
-use hushsum_sim::{Bandwidth, Engine, Forecast, Latency, LinkTime, Links, Scenario, WithBase};
+use hushsum_sim::{Bandwidth, Cheaper, Engine, Forecast, Latency, LinkTime, Links, Scenario, WithBase};
 
 use crate::error::Error;
 use crate::options::{Settings, rule_help, rules};
@@ -85,6 +85,14 @@ fn print(out: &mut dyn Write, forecast: &Forecast) -> io::Result<()> {
     text::section(out, "Guarantees", &guarantees)?;
     writeln!(out)?;
     text::section(out, "Predicted cost, without faults", &cost_rows(forecast))?;
+    if !forecast.cheaper.is_empty() {
+        let saving = |Cheaper { setting, value, party_max, drawback }: &Cheaper| {
+            let (flag, bytes) = (Spelling::Flag.spell(setting), text::bytes(*party_max));
+            ("-", format!("{flag} {value} needs {bytes} at the busiest party, but {drawback}."))
+        };
+        writeln!(out)?;
+        text::section(out, "What would be cheaper", &Vec::from_iter(forecast.cheaper.iter().map(saving)))?;
+    }
     let rows = match (forecast.alternatives, forecast.complete_graph) {
         (Some(Alternatives { all_to_all, one_committee }), _) => vec![
             ("All to all", text::bytes(all_to_all)),

@@ -31,21 +31,40 @@ fn sum(plan: &sum::Plan) -> Rows {
 
 fn committee(plan: &committee::Plan) -> Rows {
     let tree = plan.tree();
+    let (schedule, root) = (plan.schedule(), tree.size(tree.top()));
     let committees = match tree.levels[..] {
         [_] => format!("one, of all {} parties", tree.parties),
         ref levels => format!(
-            "a tree with {} in its levels; up to {} members at the base, and {} above",
+            "a tree with {} in its levels; up to {} members in a leaf, and {} at the root",
             levels.iter().map(usize::to_string).collect::<Vec<_>>().join(", "),
             tree.members(0)[1],
-            tree.upper_members
+            root.members
         ),
     };
-    let (segments, passes) = (plan.schedule().segments(), plan.passes());
+    let mut faulty = format!("up to {} in all, and {} in a committee", plan.faulty(), tree.tolerated);
+    if root.tolerated != tree.tolerated {
+        faulty += &format!("; {} at the root", root.tolerated);
+    }
+    let bits = tree.prime.map_or(31, |field| field.bits());
+    let mut steps = format!(
+        "{} in all, over {} of the update",
+        plan.passes(),
+        count(schedule.segments(), "segment", "segments")
+    );
+    if schedule.lanes() > 1 {
+        steps += &format!(", {} at a time", schedule.lanes());
+    }
+    if schedule.width() > 1 {
+        steps += &format!("; each settles {} bits", schedule.width());
+    }
     vec![
         ("Method", plan.method()),
         ("Committees", committees),
-        ("Faulty", format!("up to {} in all, and {} in a committee", plan.faulty(), tree.tolerated)),
-        ("Packing", format!("{} to a polynomial", count(tree.slots, "secret", "secrets"))),
-        ("Steps", format!("{passes} in all, over {} of the update", count(segments, "segment", "segments"))),
+        ("Faulty", faulty),
+        (
+            "Packing",
+            format!("{} to a polynomial, in shares of {bits} bits", count(tree.slots, "secret", "secrets")),
+        ),
+        ("Steps", steps),
     ]
 }

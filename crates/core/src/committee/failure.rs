@@ -18,7 +18,7 @@ pub enum Failure {
     Left { parties: Vec<usize> },
     #[error("a committee could not agree on whose inputs count: too many members cheat or are late")]
     NoAgreement,
-    #[error("the counts were not opened in time: too many parties cheat or are late")]
+    #[error("a step got no verdict in time: too many parties cheat or are late")]
     NoVerdict,
     #[error("committees followed different searches: too many parties cheat or are late")]
     Diverged,

@@ -2,7 +2,7 @@
 //!
 //! The header comes *after* the body, so that a column of shares starts where its buffer does and needs no copy.
 
-use hushsum_math::Wiped;
+use hushsum_math::{Field, Wiped};
 use serde::{Deserialize, Serialize};
 
 use super::id::{CommitteeId, SeatId};
@@ -15,8 +15,8 @@ pub enum Kind {
     Confirm,
     /// A child member's reshared totals.
     Up,
-    /// A root member's shares of the totals.
-    Open,
+    /// A root member's shares in one hop of an opening. The opening of layer `l` has the hops `2l` and `2l + 1`.
+    Open(u16),
     /// A share of the verdict.
     Down,
     /// The [`Failure`](super::Failure) that the sender ended with.
@@ -26,18 +26,21 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// On the wire, a round is its own number, and these count down from the highest.
-    const OUTSIDE_ROUNDS: [Self; 5] = [Self::Confirm, Self::Up, Self::Open, Self::Down, Self::Abort];
+    /// On the wire, a round is its own number, a hop counts from the middle, and these count down from the highest.
+    const SINGLE: [Self; 4] = [Self::Confirm, Self::Up, Self::Down, Self::Abort];
+    const FIRST_HOP: u32 = 1 << 31;
 
     fn code(self) -> u32 {
         match self {
             Self::Round(round) => round,
-            _ => !(Self::OUTSIDE_ROUNDS.iter().position(|&kind| kind == self).expect("listed") as u32),
+            Self::Open(hop) => Self::FIRST_HOP + u32::from(hop),
+            _ => !(Self::SINGLE.iter().position(|&kind| kind == self).expect("listed") as u32),
         }
     }
 
     fn from_code(code: u32) -> Self {
-        Self::OUTSIDE_ROUNDS.get(!code as usize).copied().unwrap_or(Self::Round(code))
+        let hop = u16::try_from(code.wrapping_sub(Self::FIRST_HOP)).map(Self::Open);
+        Self::SINGLE.get(!code as usize).copied().or(hop.ok()).unwrap_or(Self::Round(code))
     }
 }
 
@@ -83,6 +86,14 @@ const _: () = assert!(wire::SPARE >= Header::LEN + crate::channel::OVERHEAD);
 pub fn body(bytes: &[u8]) -> Wiped<u8> {
     let mut body = Wiped::with_capacity(bytes.len() + wire::SPARE);
     body.extend_from_slice(bytes);
+    body
+}
+
+/// The same for shares, which it packs.
+pub fn shares_body<K: Field>(field: K, shares: &[K::Element]) -> Wiped<u8> {
+    let mut body = Wiped::with_capacity(field.packed_len(shares.len()) + wire::SPARE);
+    body.resize(field.packed_len(shares.len()), 0);
+    field.pack(shares, &mut body);
     body
 }
 

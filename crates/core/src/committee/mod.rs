@@ -2,8 +2,8 @@
 //!
 //! This follows Algorithm 2 of Giskard (Touat et al., arXiv 2606.19129). In each *step*, every party secret-shares
 //! some bits for each coordinate with its leaf committee, and proves that they are bits. The committees add the
-//! shares up the tree. The root opens the totals, and sends its *verdict* down. A cheater can change only its own
-//! bits, so it moves a count by one at most.
+//! shares up the tree. The root turns the totals into a *verdict*, and sends that down. A cheater can change only its
+//! own bits, so it moves a count by one at most. Unlike the paper's, this root compares counts without opening them.
 //!
 //! A long update is cut into *segments*, and one step of one segment is a *pass*. A *seat* is a place in a
 //! committee. A *dealing* is all that one party shares in a pass, and a *column* is one seat's part of it.
@@ -24,6 +24,9 @@ mod message;
 
 // Which bits a party deals, and what the outcome means.
 mod rule;
+
+// The multiplications that compare a shared count with a rank.
+mod circuit;
 
 // Committee sizes, the seating, the schedule of passes, and their cost.
 mod plan;
@@ -53,6 +56,7 @@ pub(crate) use rule::plain;
 #[doc(hidden)]
 pub mod internals {
     pub use super::agreement::*;
+    pub use super::circuit::*;
     pub use super::id::*;
     pub use super::message::*;
     pub use super::party::*;

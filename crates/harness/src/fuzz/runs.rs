@@ -203,11 +203,11 @@ fn forged(batch: &Batch, edit: Edit, seat: usize) -> Vec<u8> {
     let (bits, in_proof) = (forge::constant_bits(&context, true), edit.count >= 128);
     let mut shared = Shared::new(&context, batch.seat(), &bits, &Secret::new([9; 32]));
     if !in_proof {
-        shared.columns().take(1).for_each(|(_, column)| spoil(bytemuck::cast_slice_mut(column)));
+        spoil(shared.columns().swap_remove(0).1);
     }
     let mut proved = shared.prove();
     if in_proof {
-        spoil(bytemuck::cast_slice_mut(&mut proved.proof));
+        spoil(&mut proved.proof);
     }
     proved.sign(batch.identity)[seat].to_vec()
 }

@@ -7,7 +7,7 @@
 use fearless_simd::Simd;
 
 use super::Shape;
-use crate::lanes::{LANES, Lanes, Packed, Wide, padded};
+use crate::large::lanes::{LANES, Lanes, Packed, Wide, padded};
 use crate::simd::{dispatch, level};
 use crate::{Ext, F};
 

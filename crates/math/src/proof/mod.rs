@@ -17,14 +17,16 @@ mod sumcheck;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Borrow;
+
 use rayon::prelude::*;
 
 pub use challenge::Challenge;
 use challenge::Transcript;
 
 use crate::bits::BitRows;
-use crate::interpolate::{Interpolator, Values};
-use crate::{Code, Ext, F, Keystream, Wiped, vector};
+use crate::large::interpolate::Interpolator;
+use crate::{Code, Ext, F, Keystream, Values, Wiped, vector};
 
 /// The numbers of rows in a dealing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,6 +35,8 @@ pub struct Shape {
     pub bit_rows: usize,
     /// Rows that may hold anything.
     pub random_rows: usize,
+    /// Rows of twice the degree that must hold zeros. Only [`folds`](crate::folds) can prove those.
+    pub zero_rows: usize,
 }
 
 impl Shape {
@@ -83,7 +87,7 @@ impl<'a> Witness<'a> {
         code: &'a Code,
         shape: Shape,
         bits: &'a BitRows,
-        seeds: &[(usize, Keystream)],
+        seeds: &[(usize, impl Borrow<Keystream> + Sync)],
         own: &Keystream,
     ) -> Self {
         assert_eq!(
@@ -92,7 +96,8 @@ impl<'a> Witness<'a> {
         );
         let tails = vector::sample(own, code.slots * (shape.column_len() - shape.bit_rows));
         let known = (0..code.slots).chain(seeds.iter().map(|&(member, _)| code.point(member))).collect();
-        let seeded = seeds.par_iter().map(|(_, seed)| vector::sample(seed, shape.column_len())).collect();
+        let seeded =
+            seeds.par_iter().map(|(_, seed)| vector::sample(seed.borrow(), shape.column_len())).collect();
         Self { code, shape, bits, tails, known, seeded }
     }
 
@@ -132,7 +137,7 @@ impl<'a> Witness<'a> {
             folded_slots.iter().zip(&tails).map(|(&rows, (.., pads))| [rows, challenge.fold_pads(pads)]);
         let seeded: Vec<[Ext; 2]> = self.seeded.par_iter().map(|column| challenge.fold(column)).collect();
         let folded: Vec<[Ext; 2]> = slots.chain(seeded).collect();
-        let inputs: Vec<Values> = bytemuck::cast_slice(&folded).chunks(8).map(Values::Elements).collect();
+        let inputs: Vec<Values<F>> = bytemuck::cast_slice(&folded).chunks(8).map(Values::Elements).collect();
         let basis = Interpolator::new(&self.code.domain, &self.known, self.code.basis()).collect(&inputs, 8);
         proof.extend_from_slice(bytemuck::cast_slice(&basis));
         proof

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::challenge::{LANE_BITS, RowWeights, eq_table};
 use crate::bits::{BitRows, Block};
-use crate::lanes::{LANES, Lanes, Packed};
+use crate::large::lanes::{LANES, Lanes, Packed};
 use crate::simd::{dispatch, level};
 use crate::{Ext, F, Wiped};
 

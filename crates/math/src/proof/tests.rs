@@ -41,7 +41,9 @@ fn verdicts(code: &Code, shape: Shape, dealing: &Dealing) -> Vec<bool> {
 fn cases() -> impl Iterator<Item = (Code, Shape)> {
     let sizes =
         [(4, 1, 1, 0), (4, 1, 0, 128), (5, 1, 70_001, 3), (9, 2, 128, 1), (13, 3, 129, 2), (40, 7, 1300, 40)];
-    sizes.into_iter().map(|(m, t, bit_rows, random_rows)| (code(m, t), Shape { bit_rows, random_rows }))
+    sizes
+        .into_iter()
+        .map(|(m, t, bit_rows, random_rows)| (code(m, t), Shape { bit_rows, random_rows, zero_rows: 0 }))
 }
 
 #[test]
@@ -78,7 +80,7 @@ fn a_share_off_the_polynomial_fails_for_its_holder() {
 
 #[test]
 fn errors_in_the_random_rows_cannot_cancel_one_in_the_blinding_row() {
-    let (code, shape) = (code(4, 1), Shape { bit_rows: 0, random_rows: 128 });
+    let (code, shape) = (code(4, 1), Shape { bit_rows: 0, random_rows: 128, zero_rows: 0 });
     let mut dealing = deal(&code, shape, &[], 5);
     dealing.columns[1][..128].iter_mut().for_each(|share| *share += F::ONE);
     dealing.columns[1][128] += F::ZERO - F::ONE;
@@ -90,7 +92,7 @@ fn errors_in_the_random_rows_cannot_cancel_one_in_the_blinding_row() {
 fn a_well_shared_non_bit_fails_for_everyone() {
     for (code, shape) in cases().filter(|(_, shape)| shape.bit_rows > 0) {
         for (slot, row, added) in
-            [(0, 0, 2), (code.slots - 1, shape.bit_rows - 1, crate::field::P - 2), (0, 0, 0)]
+            [(0, 0, 2), (code.slots - 1, shape.bit_rows - 1, crate::large::element::P - 2), (0, 0, 0)]
         {
             let mut dealing = deal(&code, shape, &random_bits(code.slots * shape.bit_rows, 6), 7);
             let offset: Vec<F> = (0..=slot).map(|at| F::new(if at == slot { added } else { 0 })).collect();
@@ -110,21 +112,21 @@ fn a_well_shared_non_bit_fails_for_everyone() {
 
 #[test]
 fn a_proof_holds_for_one_commitment_and_shape() {
-    let (code, shape) = (code(9, 2), Shape { bit_rows: 5, random_rows: 1 });
+    let (code, shape) = (code(9, 2), Shape { bit_rows: 5, random_rows: 1, zero_rows: 0 });
     let Dealing { columns, proof } = deal(&code, shape, &random_bits(15, 8), 9);
     let verifier = Verifier::new(&code, shape, 0);
     assert!(verifier.accepts(&COMMITMENT, &columns[0], &proof));
     assert!(!verifier.accepts(&[8; 32], &columns[0], &proof));
     assert!(!verifier.accepts(&COMMITMENT, &columns[0][1..], &proof));
     assert!(!verifier.accepts(&COMMITMENT, &columns[0], &[&proof[..], &proof[..1]].concat()));
-    let shifted = Verifier::new(&code, Shape { bit_rows: 6, random_rows: 0 }, 0);
+    let shifted = Verifier::new(&code, Shape { bit_rows: 6, random_rows: 0, zero_rows: 0 }, 0);
     assert!(!shifted.accepts(&COMMITMENT, &columns[0], &proof));
 }
 
 /// Without the pads, or without the blinding row, the proof for all zeros would hold zeros.
 #[test]
 fn a_proof_hides_even_all_zeros() {
-    let (code, shape) = (code(9, 2), Shape { bit_rows: 64, random_rows: 0 });
+    let (code, shape) = (code(9, 2), Shape { bit_rows: 64, random_rows: 0, zero_rows: 0 });
     let [first, second] = [1, 2].map(|seed| deal(&code, shape, &[0; 3], seed).proof);
     assert!(first.as_flattened().iter().zip(second.as_flattened()).all(|(a, b)| a != b));
 }

@@ -10,6 +10,9 @@ use crate::Error;
 /// a transport holds them all at once.
 const SLOW_PASS_BYTES: usize = 1 << 30;
 
+/// The traffic of one party that takes about as long there as one more exchange.
+const SLOW_HOP_BYTES: usize = 4 << 20;
+
 /// The bits that a float64 spends on its exponent, beyond those of a float32.
 const LONGER_EXPONENT: u32 = 3;
 
@@ -36,7 +39,7 @@ impl Federation {
     }
 
     /// The job for a transport such as Flower's, where each round takes seconds and the transport sends the next
-    /// model itself. To save rounds, segments are long, integer tensors are narrowed, and a search that the file
+    /// model itself. To save rounds, segments are long, steps may be wide, integer tensors are narrowed, and a search that the file
     /// leaves open has `search_bits` steps for a float32.
     #[cfg(feature = "internals")]
     #[doc(hidden)]
@@ -56,7 +59,7 @@ impl Federation {
         }
         let (session, mut plan) = federation.prepare(aggregation)?;
         if let Plan::Committee(plan) = &mut plan {
-            *plan = plan.with_columns_of(SLOW_PASS_BYTES / plan.parties());
+            *plan = plan.for_slow_rounds(SLOW_HOP_BYTES, SLOW_PASS_BYTES / plan.parties());
         }
         Ok(federation.join(session, plan)?.with_counters(counters).without_delivery())
     }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use hushsum::beacon::Round;
 use hushsum::crypto::{Digest, hash};
 use hushsum::{
-    DType, InputError, Layout, OnExit, Options, Plan, PublicKey, Roster, Rule, Seed, Session, Setting,
-    Timeouts, Update,
+    DType, InputError, Layout, OnExit, Options, Plan, PublicKey, Reveal, Roster, Rule, Seed, Session,
+    Setting, Timeouts, Update,
 };
 use serde::{Deserialize, Serialize};
 
@@ -187,18 +187,23 @@ impl Federation {
         let members: Vec<_> = self.members.iter().map(|member| (&member.name, member.key)).collect();
         let threat = self.rule.has_server().then(|| self.options.threat.unwrap_or_default());
         let dropouts = self.rule.has_server().then(|| self.members.len() - self.fewest);
-        // These are the options of version 1. A later one must be hashed apart, and only where it is set.
+        // An option that came after the first release is hashed apart, and only where it differs from its default.
         #[rustfmt::skip]
         let Options {
             faulty: _, dropouts: _, threat: _, max_weight, bits, range, clip, q, seed, on_exit, committees, fanout,
+            reveal,
         } = self.options();
         let faulty = Some(self.faulty);
         let options =
             (faulty, dropouts, threat, max_weight, bits, range, clip, q, seed, on_exit, committees, fanout);
+        let mut rule = hash("federation rule", &(self.rule, options, self.beacon()));
+        if reveal == Some(Reveal::Counts) {
+            rule = hash("federation reveals counts", &rule);
+        }
         let round = self.round.ok_or(self.bandwidth);
         Fingerprint([
             hash("federation members", &(members, self.server.as_ref().map(|server| server.key))),
-            hash("federation rule", &(self.rule, options, self.beacon())),
+            rule,
             hash("federation timeouts", &(round, self.join)),
         ])
     }

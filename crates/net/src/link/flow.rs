@@ -21,9 +21,9 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Those of a committee rule. In lockstep, a party has at most a few messages under way to another.
-    pub fn lockstep(message: usize) -> Self {
-        Self { message, unread: 2 * message + (1 << 20), backlog: 8 * message + (4 << 20) }
+    /// Those of a committee rule. In lockstep, a party has at most a few of its longest bursts under way to another.
+    pub fn lockstep(message: usize, burst: usize) -> Self {
+        Self { message, unread: 2 * burst + (1 << 20), backlog: 4 * burst + (4 << 20) }
     }
 }
 

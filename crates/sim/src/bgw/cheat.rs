@@ -103,12 +103,13 @@ impl<'a> Adversary<'a> {
             (seat + self.offset) % room.members.len() < victims
         });
         Some(match (cheat, kind) {
-            (OffPolynomial | Garble | WithholdAnswers, Pair) if is_victim => self.spoil(message),
+            (OffPolynomial | BadMasks | Garble | WithholdAnswers, Pair) if is_victim => self.spoil(message),
             (Equivocate, Pair) if is_victim => message.iter().map(|&value| value + F::ONE).collect(),
             (OffPolynomial, Reveal) | (FalseAccusations, Complaint) | (WrongShares, Opening) => {
                 self.spoil(message)
             }
             (WithholdAnswers, Reveal) | (FalseAccusations, Consent) => return None,
+            (Favouritism, Opening) if is_victim => return None,
             (WrongShares, Statement) => message.iter().map(|&value| F::ONE - value).collect(),
             (Lies, Cross | Statement) => self.spoil(message),
             (Lies, Consent) | (Deadline, _) if self.rng.random_ratio(1, 4) => return None,

@@ -1,7 +1,7 @@
 //! The traffic of a run without faults, counted element by element.
 
 use hushsum::chance::Hypergeometric;
-use hushsum::committee::internals::{MAX_MEMBERS, TreeShape};
+use hushsum::committee::internals::{MAX_MEMBERS, Size, TreeShape};
 use hushsum::committee::{Alternatives, Plan};
 use hushsum::{Cost, InputError, Setting, Traffic};
 use hushsum_math::F;
@@ -36,13 +36,12 @@ impl Flow {
 impl Load {
     fn of(plan: &Plan) -> Self {
         let schedule = plan.schedule();
-        let segment = |first| {
-            schedule
-                .alike_steps(first)
-                .map(|(step, steps)| (schedule.active(first, step).iter().sum::<usize>() * steps) as f64)
-                .sum::<f64>()
+        let in_segment = |segment: usize| {
+            let values = |step| schedule.segment(segment).active(step).iter().sum::<usize>();
+            schedule.alike_steps(segment).map(|steps| (values(steps.start) * steps.len()) as f64).sum::<f64>()
         };
-        let values = schedule.alike_segments().map(|(first, copies)| copies as f64 * segment(first)).sum();
+        let values =
+            schedule.alike_segments().map(|alike| alike.len() as f64 * in_segment(alike.start)).sum();
         Self { passes: plan.passes() as f64, values }
     }
 
@@ -109,7 +108,7 @@ fn bytes(elements: f64) -> f64 {
 }
 
 fn one_committee(parties: usize, tolerated: usize) -> TreeShape {
-    TreeShape { parties, levels: vec![1], upper_members: parties, tolerated, slots: 1 }
+    TreeShape::single(parties, Size { members: parties, tolerated, slots: 1 })
 }
 
 /// What the planner minimises.

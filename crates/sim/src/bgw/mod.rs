@@ -15,7 +15,7 @@ mod vss;
 
 use hushsum::committee::internals::{CostModel, Input, Sizing, Voter};
 use hushsum::committee::{Aggregated, Alternatives, Failure, Job, Plan};
-use hushsum::{AggregationError, Cost, Error, InputError, Layout, Options, Rule, Setting, Update};
+use hushsum::{AggregationError, Cost, Error, InputError, Layout, Options, Reveal, Rule, Setting, Update};
 use rand::prelude::*;
 
 use cheat::Way;
@@ -33,8 +33,17 @@ pub fn plan(rule: Rule, parties: usize, layout: &Layout, options: &Options) -> R
         let expected = format!("it runs median, quantile and sign; leave it out for {rule}");
         return Err(InputError::setting(Setting::Engine, "bgw", expected));
     }
-    let sizing = Sizing { members_per_fault: 4, most_slots: 1, ..Sizing::new(parties, options) };
-    Plan::sized(rule, layout, options, sizing, &Bgw)
+    if options.reveal == Some(Reveal::Result) {
+        return Err(InputError::setting(
+            Setting::Reveal,
+            Reveal::Result,
+            "the bgw engine opens the counts, as the paper does",
+        ));
+    }
+    let usual = Sizing::new(parties, options);
+    let sizing =
+        Sizing { members_per_fault: 4, most_slots: 1, most_lanes: 1, allows_small_field: false, ..usual };
+    Plan::sized(rule, layout, &Options { reveal: Some(Reveal::Counts), ..options.clone() }, sizing, &Bgw)
 }
 
 #[derive(Debug)]
@@ -53,7 +62,8 @@ impl CostModel for Bgw {
         cost::alternatives(plan)
     }
 
-    fn secrecy(&self, faulty: usize) -> String {
+    fn secrecy(&self, plan: &Plan) -> String {
+        let faulty = plan.faulty();
         format!(
             "A coalition of up to {faulty} learns no more, given synchronous rounds, private links and an ideal \
              broadcast channel in each committee. This engine runs only in the simulator."
@@ -90,7 +100,7 @@ pub(crate) fn run(plan: Plan, setup: Setup) -> Result<Finished, Error> {
     let (mut committees, mut ways) = (Committees::new(&job, &members), roles.clone());
     let (mut usage, mut rounds) = (vec![Usage::default(); roles.len()], 0);
     let whims = &mut StdRng::from_seed(*rng.secret().expose());
-    for pass in std::iter::successors(plan.schedule().first(), |&pass| plan.schedule().next(pass)) {
+    for pass in std::iter::successors(plan.schedule().firsts().next(), |&pass| plan.schedule().next(pass)) {
         ways.iter_mut().zip(&roles).for_each(|(way, role)| *way = role.next(*way, plan.passes(), whims));
         let segment = plan.schedule().segment(pass.segment);
         let mut net = Net::new(&ways, rng.fork());

@@ -37,7 +37,7 @@ fn hides<I>(
         step(&mut net, &room, input);
         net.view
     };
-    Span::of(|draw| view(one, draw)).contains(view(other, 0))
+    Span::of(hushsum_math::Large, |draw| view(one, draw)).contains(view(other, 0))
 }
 
 /// Products of shares that are zero at the coalition's seats: some of the secret zero, and some of another.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use hushsum::committee::Failure;
-use hushsum_math::{Code, Decoder, F, Wiped, vector};
+use hushsum_math::{Code, Decoder, F, Large, Wiped, vector};
 
 use super::cheat::Kind;
 use super::net::{Net, Room};
@@ -94,7 +94,7 @@ fn decode<'a>(
     let (mut decoder, mut liars) = (Decoder::default(), BTreeSet::new());
     let mut present = columns.enumerate().filter_map(|(member, column)| Some((member, column?)));
     let decoded = present.find_map(|(member, column)| {
-        decoder.add(member, bytemuck::cast_slice(column).to_vec().into(), len);
+        decoder.add(Large, member, bytemuck::cast_slice(column), len);
         decoder.decode(code, code.slots, &mut liars)
     });
     decoded.ok_or(Failure::NoVerdict)

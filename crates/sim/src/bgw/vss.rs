@@ -66,7 +66,7 @@ fn settle<'m>(
     let value = |pair: &[F], seat: usize| room.code.encode(pair, width, [seat]);
     let mistaken: BTreeSet<usize> = net.at(dealer, || {
         let wrong = complaints.iter().filter(|&(&(accuser, accused), claimed)| {
-            accuser == accused || !vector::equal(claimed, &value(dealt.of(accuser), accused))
+            accuser == accused || claimed[..] != value(dealt.of(accuser), accused)[..]
         });
         wrong.map(|(&(accuser, _), _)| accuser).collect()
     });
@@ -115,7 +115,7 @@ fn evaluate(room: &Room, pair: &[F], len: usize) -> Seats {
 /// Whether two members' values at each other's points are the same two values of `S`.
 fn cross(mine: &[F], theirs: &[F]) -> bool {
     let ((my_f, my_g), (their_f, their_g)) = (mine.split_at(mine.len() / 2), theirs.split_at(mine.len() / 2));
-    vector::equal(my_f, their_g) & vector::equal(my_g, their_f)
+    my_f == their_g && my_g == their_f
 }
 
 /// A vector that has an equal part for each seat.

@@ -63,7 +63,7 @@ impl Block {
     /// The greater of `so_far` and this block's distance.
     fn beyond_the_ranks(&self, plan: &Plan, so_far: f64) -> f64 {
         let (honest, ranks) =
-            (self.inputs.len(), plan.definition().reduction().ranks().expect("it is a search"));
+            (self.inputs.len(), plan.definition().reduction().as_search().expect("it is a search").ranks());
         let high = (ranks.end() - 1).min(honest - 1);
         let low = (ranks.start() - 1).saturating_sub(plan.parties() - honest).min(high);
 

@@ -9,8 +9,8 @@ use hushsum::committee::internals::{
     Accusation, Accuse, Answer, Claim, CommitteeId, Confirm, Evidence, Forward, Header, Kind, Pieces, SeatId,
 };
 use hushsum::crypto::{Digest, Secret};
-use hushsum::{DType, Tensor, Update, wire};
-use hushsum_math::{F, Wiped};
+use hushsum::{DType, Tensor, Update, wire, with_code};
+use hushsum_math::{F, Field, Wiped};
 use rand::prelude::*;
 use strum::VariantArray;
 
@@ -36,6 +36,8 @@ pub enum Cheat {
     NonBits,
     /// Commits to shares off the polynomial, and stands by them when accused.
     OffPolynomial,
+    /// Deals masks of too high a degree, or zero rows that are not zero.
+    BadMasks,
     /// Gives different members different dealings, each of them valid.
     Equivocate,
     /// Garbles some members' dealings and repairs them when accused, in every step.
@@ -44,8 +46,10 @@ pub enum Cheat {
     FalseAccusations,
     /// Garbles some members' dealings, and neither answers nor passes answers on.
     WithholdAnswers,
-    /// Sends wrong shares at the opening, and up and down the tree.
+    /// Sends wrong shares in every hop at the root, and up and down the tree.
     WrongShares,
+    /// Gives its shares at the root to some members only, so that they get ahead of the rest.
+    Favouritism,
     /// Tells each member something else in the reports, votes, evidence, agreement and confirms.
     Lies,
     /// Falls silent at a random moment, in the middle of a round.
@@ -92,11 +96,12 @@ impl Cheater {
         let unseeded = messages
             .iter()
             .map(|message| message.seat)
-            .filter(|&seat| !context.is_seeded(batch.seat(), SeatId(seat)));
+            .filter(|&seat| !context.code.is_seeded(batch.seat().0, seat));
         let victims: Vec<usize> = unseeded.sample(&mut self.rng, count);
         let forged = match way {
             Cheat::NonBits => forge::non_bits(batch, context.code.members as u32, &secret),
             Cheat::OffPolynomial => forge::off_the_polynomial(batch, self.rng.random(), &secret, &victims),
+            Cheat::BadMasks => forge::bad_masks(batch, self.rng.random(), &secret),
             Cheat::Equivocate => forge::valid(batch, self.rng.random(), &secret),
             Cheat::Garble | Cheat::WithholdAnswers => Vec::new(),
             _ => return Vec::new(),
@@ -190,12 +195,19 @@ impl Cheater {
         }
     }
 
-    fn spoil_share(&mut self, kind: Kind, message: &mut Outbound) {
-        let claim = if kind == Kind::Up { Claim::detach(&mut message.body) } else { None };
-        let source = if kind == Kind::Open { size_of::<Digest>() } else { 0 };
-        let len = message.body.len() - source;
-        let shares: &mut [F] = bytemuck::cast_slice_mut(&mut message.body[..len]);
-        shares[self.rng.random_range(0..shares.len())] += F::new(self.rng.random_range(1..1 << 20));
+    fn spoil_share(&mut self, batch: &Batch, message: &mut Outbound) {
+        let claim = if batch.kind == Kind::Up { Claim::detach(&mut message.body) } else { None };
+        let len = match batch.kind {
+            Kind::Open(hop) => batch.job.tally(batch.pass).hop_len(hop).expect("an honest member's hop"),
+            _ => message.body.len() / size_of::<F>(),
+        };
+        with_code!(batch.job.code(batch.committee), batch.job.plan().tree().prime, |code| {
+            let (field, mut shares) = (code.field, Wiped::zeros(len));
+            field.unpack(&message.body, &mut shares).expect("an honest member's shares");
+            let error = field.element(self.rng.random_range(1..field.order()));
+            field.add_to(&mut shares[self.rng.random_range(0..len)..], &[error]);
+            field.pack(&shares, &mut message.body);
+        });
         if let Some(Claim { excluded, history }) = claim {
             let history = if self.rng.random() { history } else { [0; 32] };
             message.body =
@@ -227,7 +239,9 @@ impl Cheater {
 
 impl Script for Cheater {
     fn rewrite(&mut self, batch: &Batch, messages: &mut Vec<Outbound>) {
-        self.attacks.retain(|&(pass, _), _| pass + 1 >= batch.pass.index);
+        let lanes = batch.job.plan().schedule().lanes() as u32;
+        self.attacks
+            .retain(|&(pass, _), _| pass % lanes != batch.pass.index % lanes || pass >= batch.pass.index);
         let mut attack = self.attacks.remove(&(batch.pass.index, batch.committee)).unwrap_or_default();
         let ways = &Cheat::VARIANTS[..Cheat::VARIANTS.len() - 1];
         let way = *attack.way.get_or_insert_with(|| {
@@ -254,8 +268,11 @@ impl Script for Cheater {
             (Cheat::WithholdAnswers, Kind::Round(ANSWER | FORWARD)) => {
                 messages.iter_mut().for_each(|message| message.body.clear())
             }
-            (Cheat::WrongShares, Kind::Up | Kind::Open | Kind::Down) => {
-                messages.iter_mut().for_each(|message| self.spoil_share(batch.kind, message))
+            (Cheat::WrongShares, Kind::Up | Kind::Open(_) | Kind::Down) => {
+                messages.iter_mut().for_each(|message| self.spoil_share(batch, message))
+            }
+            (Cheat::Favouritism, Kind::Open(_)) => {
+                messages.retain(|message| 2 * message.seat > batch.members().len())
             }
             (Cheat::Lies, _) => messages.iter_mut().for_each(|message| self.lie(batch, message)),
             _ => {}

@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use hushsum::committee::Job;
 use hushsum::committee::internals::{
-    Claim, CommitteeId, FromParent, Header, Input, Kind, PartyId, Pass, Place, SeatId, Verdict, Voter,
-    reshare,
+    Claim, Committee, CommitteeId, FromParent, Header, Input, Kind, PartyId, Pass, Place, SeatId, Verdict,
+    Voter, reshare,
 };
 use hushsum::crypto::Digest;
 use hushsum::{Envelope, InputError, Rng, Update};
-use hushsum_math::{F, Wiped, vector};
+use hushsum_math::{F, Large, Wiped, vector};
 
 /// The parties below one committee.
 struct Subtree {
@@ -51,7 +51,8 @@ impl Emulator {
             let voters = parties_below(job, committee).into_iter().map(voter).collect();
             (committee, Subtree { voters, columns: Wiped::default(), masks: Wiped::default() })
         };
-        let (subtrees, pass) = (committees.iter().map(subtree).collect(), job.plan().schedule().first());
+        let (subtrees, pass) =
+            (committees.iter().map(subtree).collect(), job.plan().schedule().firsts().next());
         let mut emulator = Self {
             job: job.clone(),
             rng,
@@ -93,13 +94,17 @@ impl Emulator {
                     }
                 }
             }
-            let secrets: Vec<F> =
-                counts.chunks(tally.bit_rows()).flat_map(|slot| tally.compress(slot).release()).collect();
-            let secrets = tally.reshared(secrets.into(), job.committee(committee).level);
+            let (Committee { level, parent, .. }, used_slots) =
+                (job.committee(committee), tally.sheets[0].used_slots);
+            let slots = counts.chunks(tally.bit_rows()).take(used_slots);
+            let secrets =
+                Vec::from_iter(slots.flat_map(|slot| tally.compress(Large, slot.to_vec().into()).release()));
+            let (mut secrets, sheet) = (tally.reshared(secrets.into(), *level), tally.sheets[*level]);
+            secrets.resize(code.slots * sheet.rows, F::ZERO);
             let mut random = |len| vector::sample(&self.rng.secret().keystream(), len);
-            let basis = [&secrets[..], &random(code.tolerated * tally.rows())].concat();
-            let mask_rows = code.tolerated * tally.blocks();
-            subtree.columns = code.encode(&basis, tally.rows(), 0..code.members);
+            let basis = [&secrets[..], &random(code.tolerated * sheet.rows)].concat();
+            let mask_rows = job.code(parent.expect("the root is real")).tolerated * sheet.blocks;
+            subtree.columns = code.encode(&basis, sheet.rows, 0..code.members);
             subtree.masks = code.encode(&random(code.dimension() * mask_rows), mask_rows, 0..code.members);
         }
         Ok(())
@@ -112,8 +117,14 @@ impl Emulator {
         let parent = self.job.committee(committee).parent.expect("the root is real");
         let [column, masks] =
             [columns, masks].map(|all| &all[seat * (all.len() / members)..][..all.len() / members]);
-        let bodies =
-            reshare(&self.job.code(parent), column, masks, Claim { excluded: 0, history: self.history });
+        let sheet = self.job.tally(pass).sheets[self.job.committee(committee).level];
+        let bodies = reshare(
+            &self.job.code(parent),
+            sheet,
+            column,
+            masks,
+            Claim { excluded: 0, history: self.history },
+        );
         let header = Header { committee: parent, pass: pass.index, kind: Kind::Up };
         self.job
             .committee(parent)

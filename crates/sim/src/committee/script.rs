@@ -90,7 +90,7 @@ pub struct Scripted<'a> {
     identity: Arc<Identity>,
     me: usize,
     /// The passes that the member has begun.
-    passes: Vec<(Pass, Digest)>,
+    passes: BTreeMap<u32, (Pass, Digest)>,
     held: BTreeMap<Time, Vec<Envelope>>,
     now: Time,
 }
@@ -120,8 +120,7 @@ impl Machine for Scripted<'_> {
         }
         self.now = now;
         self.member.receive(now, inbox);
-        self.passes
-            .extend(self.member.position().filter(|(pass, _)| pass.index as usize == self.passes.len()));
+        self.passes.extend(self.member.positions().map(|position| (position.0.index, position)));
 
         let mut batches: Vec<(Header, Vec<Outbound>)> = Vec::new();
         for Envelope { peer, bytes } in self.member.send() {
@@ -136,7 +135,7 @@ impl Machine for Scripted<'_> {
             }
         }
         for (header @ Header { committee, kind, .. }, mut messages) in batches {
-            let Some(&(pass, history)) = self.passes.get(header.pass as usize) else { continue };
+            let Some(&(pass, history)) = self.passes.get(&header.pass) else { continue };
             let batch = Batch {
                 job: &self.job,
                 identity: &self.identity,

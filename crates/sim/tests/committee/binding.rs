@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hushsum::committee::internals::round::*;
 use hushsum::committee::internals::{
-    Accuse, Checker, CommitteeId, Context, Evidence, Kind, Pass, SeatId, Signed,
+    Accuse, CommitteeId, Context, Evidence, Kind, Pass, SeatId, Signed, check,
 };
 use hushsum::committee::{Job, Plan};
 use hushsum::crypto::Digest;
@@ -20,8 +20,7 @@ fn options() -> Options {
 }
 
 fn fixture() -> Fixture {
-    let Fixture { job, updates, seed } = Fixture::new(Rule::Median, 8, 20, &options(), 0);
-    Fixture::planned(job.plan().with_segments_of(10.try_into().unwrap()), updates, seed)
+    Fixture::new(Rule::Median, 8, 20, &options(), 0).in_segments(10, 1)
 }
 
 fn first(job: &Job) -> Context<'_> {
@@ -110,15 +109,14 @@ fn a_signature_from_another_aggregation_convicts_nobody() {
 /// off the count.
 #[test]
 fn a_dealing_passes_for_one_dealer_and_one_context() {
-    let fixture = committee(1, 2);
+    let fixture = committee(2, 2);
     let mut dealt =
         attack(&fixture, |_, _, _| {}).1.find(|sent| (sent.party, sent.kind) == (0, Kind::Round(DEAL)));
     let later = dealt.pop().unwrap();
-    // Seat 3 gets a column in full from dealer 0, as it does from dealer 1.
-    let dealing = &dealt[0].messages.iter().find(|message| message.seat == 3).unwrap().body;
-    let passes =
-        |context: Context, dealer| Checker::new(&context, SeatId(3)).check(dealer, dealing.clone()).is_some();
-    assert_eq!(first(&fixture.job).dealing_len(SeatId(1), SeatId(3)), dealing.len());
+    // Seat 6 gets a column in full from dealer 0, as it does from dealer 1.
+    let dealing = &dealt[0].messages.iter().find(|message| message.seat == 6).unwrap().body;
+    let passes = |context: Context, dealer| check(&context, SeatId(6), dealer, dealing.clone()).is_some();
+    assert_eq!(first(&fixture.job).dealing_len(SeatId(1), SeatId(6)), dealing.len());
     assert!(passes(first(&fixture.job), SeatId(0)));
     assert!(!passes(first(&fixture.job), SeatId(1)) && !passes(later.context(&fixture.job), SeatId(0)));
 }

@@ -1,16 +1,18 @@
 //! With at most `t` cheaters in each committee, all honest parties get one result inside the bracket.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use hushsum::committee::Failure;
 use hushsum::committee::internals::PartyId;
 use hushsum::{AggregationError, Error, OnExit, Options, Rule};
 use hushsum_sim::committee::{Batch, Cheat, Outbound, Role};
+use hushsum_sim::generate;
 use hushsum_sim::network::{Transit, instant};
 use rand::prelude::*;
 use strum::VariantArray;
 
-use crate::fixture::{Fixture, NOBODY, short_search};
+use crate::fixture::{Fixture, NOBODY, Tuning, counted, short_search};
 
 /// A network that takes any time up to the round timeout, and so reorders messages.
 fn jittery(fixture: &Fixture) -> impl FnMut(Transit) -> Option<Duration> + use<> {
@@ -30,11 +32,14 @@ fn run(fixture: &Fixture, cheat: Cheat, cheaters: &[usize]) -> Vec<usize> {
 
 #[test]
 fn one_committee_withstands_every_cheat() {
-    for (&cheat, seed) in Cheat::VARIANTS.iter().flat_map(|cheat| (0..12).map(move |seed| (cheat, seed))) {
-        let (parties, faulty) = [(4, 1), (7, 2), (11, 3)][seed as usize % 3];
-        let fixture = Fixture::new(Rule::Median, parties, 40, &short_search(faulty), seed);
+    for (&cheat, seed) in Cheat::VARIANTS.iter().flat_map(|cheat| (0..24).map(move |seed| (cheat, seed))) {
+        let (parties, faulty) = [(4, 1), (7, 2), (11, 3), (5, 1), (9, 2), (15, 3)][seed as usize % 6];
+        let options = if parties > 4 * faulty { short_search(faulty) } else { counted(short_search(faulty)) };
+        let tuning =
+            Tuning { most_slots: true, large_field: seed % 12 >= 6, two_hops: seed % 4 >= 2, extra_width: 0 };
+        let fixture = Fixture::tuned(Rule::Median, generate(parties, 40, seed), &options, tuning, seed);
         // The first seats are the first kings.
-        let cheaters = if seed < 6 {
+        let cheaters = if seed < 12 {
             (0..faulty).collect()
         } else {
             (0..parties).sample(&mut StdRng::seed_from_u64(seed), faulty)
@@ -42,11 +47,14 @@ fn one_committee_withstands_every_cheat() {
         let excluded = run(&fixture, cheat, &cheaters);
         match cheat {
             Cheat::NonBits | Cheat::OffPolynomial | Cheat::Equivocate | Cheat::WithholdAnswers
-                if seed < 6 =>
+                if seed < 12 =>
             {
                 assert_eq!(excluded, cheaters, "{cheat}")
             }
-            Cheat::Extreme | Cheat::FalseAccusations | Cheat::WrongShares => {
+            Cheat::BadMasks if parties > 4 * faulty => {
+                assert_eq!(BTreeSet::from_iter(excluded), BTreeSet::from_iter(cheaters))
+            }
+            Cheat::Extreme | Cheat::FalseAccusations | Cheat::WrongShares | Cheat::Favouritism => {
                 assert_eq!(excluded, NOBODY, "{cheat}")
             }
             Cheat::Garble if faulty == 1 => {
@@ -85,7 +93,9 @@ fn a_tree_withstands_cheaters_in_every_committee() {
         };
         let options =
             if rule == Rule::Sign { Options { bits: None, range: None, ..options } } else { options };
-        let fixture = Fixture::new(rule, parties, 70, &options, seed as u64);
+        let options = if rule != Rule::BoundedMean && seed % 5 == 4 { counted(options) } else { options };
+        let tuning = Tuning { most_slots: seed % 2 == 1, two_hops: seed % 3 == 1, ..Tuning::default() };
+        let fixture = Fixture::tuned(rule, generate(parties, 70, seed as u64), &options, tuning, seed as u64);
         run(&fixture, cheat, &crowd(&fixture));
     }
 }
@@ -97,11 +107,7 @@ fn one_crash_costs_one_wait() {
     let run = fixture
         .run(|party| if party == 3 { Role::Script(Box::new(crash)) } else { Role::Honest }, &mut instant);
     assert_eq!(fixture.verify(&run, &[3]), [3]);
-    assert!(
-        run.elapsed < 2 * 4 * fixture.job.session().timeouts.round + Duration::from_secs(1),
-        "{:?}",
-        run.elapsed
-    );
+    assert!(run.elapsed < 2 * 6 * fixture.job.session().timeouts.round, "{:?}", run.elapsed);
 }
 
 #[test]
@@ -147,7 +153,7 @@ fn too_many_absent_parties_fail_cleanly() {
 #[test]
 fn a_seed_repeats_a_run_byte_for_byte() {
     let trace = |seed| {
-        let (fixture, mut trace) = (Fixture::new(Rule::Median, 7, 30, &short_search(2), seed), Vec::new());
+        let (fixture, mut trace) = (Fixture::new(Rule::Median, 9, 30, &short_search(2), seed), Vec::new());
         let mut link = |transit: Transit| {
             trace.push((transit.now, transit.from, transit.to, transit.bytes.clone()));
             Some(Duration::ZERO)

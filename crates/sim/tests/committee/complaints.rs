@@ -13,12 +13,18 @@ use hushsum::{Options, Rule};
 use hushsum_sim::committee::{Batch, Outbound, forge};
 use hushsum_sim::network::Run;
 
-use crate::fixture::{Fixture, NOBODY, short_search};
+use crate::fixture::{Fixture, NOBODY, counted, short_search};
 use crate::tap::{Tap, attack, to, vote};
 
 /// The smallest committee for `faulty` cheaters.
 pub fn committee(faulty: usize, steps: u32) -> Fixture {
-    Fixture::new(Rule::Median, 3 * faulty + 1, 20, &Options { bits: Some(steps), ..short_search(faulty) }, 0)
+    Fixture::new(
+        Rule::Median,
+        3 * faulty + 1,
+        20,
+        &counted(Options { bits: Some(steps), ..short_search(faulty) }),
+        0,
+    )
 }
 
 fn key(number: usize) -> Secret {
@@ -158,7 +164,7 @@ fn an_asker_cannot_make_an_accuser_reveal_its_key() {
     });
     let evidence: Vec<Vec<Evidence>> = tap.sent_by(5, CONVICT);
     assert!(!evidence.is_empty() && evidence.iter().all(Vec::is_empty));
-    assert!(tap.all(Kind::Open).iter().any(|sent| sent.party == 5), "the other askers' pieces are enough");
+    assert!(tap.all(Kind::Open(0)).iter().any(|sent| sent.party == 5), "the other askers' pieces are enough");
 }
 
 #[test]

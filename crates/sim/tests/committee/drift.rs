@@ -113,7 +113,7 @@ fn tied_weights_are_sent_once_and_equal_copies_stay_equal() {
         let head = if is_tied { weights.clone() } else { weights.to_vec::<f32>().unwrap().into() };
         Update::new([("embedding", weights.clone()), ("head", head)]).unwrap()
     };
-    let (weights, base) = (normal(4, 3000, 4), model(&normal(1, 3000, 5)[0], false));
+    let (weights, base) = (normal(5, 30_000, 4), model(&normal(1, 30_000, 5)[0], false));
     let compact = Options { bits: Some(8), range: Some(8.0), ..Options::default() };
     for (rule, options) in rules().into_iter().chain([(Rule::Mean, compact), (Rule::Sum, Options::default())])
     {

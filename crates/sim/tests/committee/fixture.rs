@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use hushsum::committee::internals::{Input, Participant, PartyId, Sizing};
-use hushsum::committee::{Aggregated, Job, Plan};
-use hushsum::{DType, Identity, Options, Rng, Roster, Rule, Session, Tensor, Update};
+use hushsum::committee::internals::{CommitteeId, CostModel, Input, Participant, PartyId, Sizing};
+use hushsum::committee::{Aggregated, Failure, Job, Plan};
+use hushsum::{
+    AggregationError, DType, Error, Identity, Options, Reveal, Rng, Roster, Rule, Session, Tensor, Update,
+};
 use hushsum_sim::committee::{Role, Script, Scripted, bracket, join};
+use hushsum_sim::generate;
 use hushsum_sim::network::{LinkModel, Network, Run};
 
 pub const NOBODY: [usize; 0] = [];
@@ -59,26 +62,73 @@ fn fit(rule: Rule, options: &Options, updates: Vec<Update>) -> Vec<Update> {
     }
 }
 
+/// The same options, with the counts opened. A result is then certain with only `3t + 1` members.
+pub fn counted(options: Options) -> Options {
+    Options { reveal: Some(Reveal::Counts), ..options }
+}
+
+/// Choices that the planner would not make for so few values.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Tuning {
+    pub most_slots: bool,
+    pub large_field: bool,
+    pub two_hops: bool,
+    /// The most bits that a step may settle beyond the first.
+    pub extra_width: u32,
+}
+
+#[derive(Debug)]
+struct Effort {
+    most_slots: bool,
+}
+
+impl CostModel for Effort {
+    fn effort(&self, plan: &Plan) -> f64 {
+        let tree = plan.tree();
+        // A second slot at the root is enough, and leaves the rest of the tree its parties.
+        let slots = tree.slots + tree.root.map_or(0, |root| usize::from(root.slots == 2));
+        let slots = slots + tree.prime.map_or(0, |_| tree.parties);
+        if self.most_slots { -(slots as f64) } else { plan.cost().bytes.party_max as f64 }
+    }
+}
+
 impl Fixture {
     pub fn new(rule: Rule, parties: usize, dim: usize, options: &Options, seed: u64) -> Self {
-        let updates = fit(rule, options, hushsum_sim::generate(parties, dim, seed));
-        Self::planned(Plan::new(rule, parties, &updates[0].layout(), options).unwrap(), updates, seed)
+        Self::tuned(rule, generate(parties, dim, seed), options, Tuning::default(), seed)
     }
 
-    /// With the most slots that fit. The planner would take one for so few values.
+    /// In the large field, where tests can read shares without unpacking them.
+    pub fn large(rule: Rule, parties: usize, dim: usize, options: &Options) -> Self {
+        Self::tuned(
+            rule,
+            generate(parties, dim, 0),
+            options,
+            Tuning { large_field: true, ..Tuning::default() },
+            0,
+        )
+    }
+
+    /// With the most slots that fit.
     pub fn packed(rule: Rule, updates: Vec<Update>, options: &Options, seed: u64) -> Self {
-        #[derive(Debug)]
-        struct MostSlots;
-        impl hushsum::committee::internals::CostModel for MostSlots {
-            fn effort(&self, plan: &Plan) -> f64 {
-                -(plan.tree().slots as f64)
-            }
-        }
-        let (sizing, updates) = (Sizing::new(updates.len(), options), fit(rule, options, updates));
+        Self::tuned(rule, updates, options, Tuning { most_slots: true, ..Tuning::default() }, seed)
+    }
+
+    pub fn tuned(rule: Rule, updates: Vec<Update>, options: &Options, tuning: Tuning, seed: u64) -> Self {
+        let (usual, updates) = (Sizing::new(updates.len(), options), fit(rule, options, updates));
+        let (allows_small_field, most_width) = (!tuning.large_field, 1 + tuning.extra_width);
+        let sizing = Sizing { allows_small_field, most_width, most_lanes: 1, ..usual };
+        let effort =
+            if tuning.most_slots { &Effort { most_slots: true } } else { &Effort { most_slots: false } };
+        let plan = Plan::sized(rule, &updates[0].layout(), options, sizing, effort).unwrap();
+        Self::planned(plan.for_slow_rounds(if tuning.two_hops { 0 } else { 1 << 30 }, 0), updates, seed)
+    }
+
+    /// The same in segments of this many values.
+    pub fn in_segments(self, values: usize, lanes: usize) -> Self {
         Self::planned(
-            Plan::sized(rule, &updates[0].layout(), options, sizing, &MostSlots).unwrap(),
-            updates,
-            seed,
+            self.job.plan().with_segments_of(values.try_into().unwrap(), lanes),
+            self.updates,
+            self.seed,
         )
     }
 
@@ -109,7 +159,9 @@ impl Fixture {
     /// As many of these parties as can cheat, with at most `t` in any committee.
     pub fn crowd(&self, parties: impl IntoIterator<Item = usize>) -> Vec<usize> {
         let tree = self.job.seating();
-        let mut room = vec![self.job.plan().tree().tolerated; tree.committees.len()];
+        let mut room = Vec::from_iter(
+            CommitteeId::all(tree.committees.len()).map(|committee| self.job.code(committee).tolerated),
+        );
         let mut cheaters = Vec::new();
         for party in parties {
             if !cheaters.contains(&party)
@@ -126,6 +178,14 @@ impl Fixture {
     pub fn resolution(&self) -> f64 {
         let is_exact = self.updates[0].tensors()[0].dtype() == DType::Bool;
         self.job.plan().definition().resolution().step().filter(|_| !is_exact).unwrap_or(0.0)
+    }
+
+    /// The failure that a party ended with.
+    pub fn failure(run: &Run<Aggregated>, party: usize) -> Failure {
+        match run.outcomes[party].clone() {
+            Some(Err(Error::Aggregation(AggregationError::Committee(failure)))) => failure,
+            other => panic!("party {party} ended with {other:?}"),
+        }
     }
 
     /// Checks all that the protocol promises on a timely network, and returns who was left out.

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use hushsum::{Options, Rule, Tensor, Update};
+use hushsum::committee::internals::Kind;
+use hushsum::committee::internals::round::DEAL;
+use hushsum::{Inputs, Options, Rule, Tensor, Update, plain};
 use hushsum_sim::committee::{Batch, Outbound, Role};
 use hushsum_sim::network::instant;
 use rand::prelude::*;
 
 use crate::drift::{floats, mean, normal};
-use crate::fixture::Fixture;
+use crate::fixture::{Fixture, counted};
+use crate::tap::attack;
 
 /// The others' result, if party 0 falls silent before it deals in this step.
 fn without_the_first_from(fixture: &Fixture, step: u32) -> Update {
@@ -57,28 +60,101 @@ fn most_explained(deviation: f32, steps: &[u32]) -> f64 {
 /// It explains 0.14 of a party that stays.
 #[test]
 fn the_result_explains_little_of_a_leavers_update() {
-    assert!(most_explained(1.0, &[1, 5, 8, 9, 10, 12, 16, 24, 32]) <= 0.16);
-    assert!(most_explained(0.03, &[6, 9, 10, 12, 16]) <= 0.25);
+    assert!(most_explained(1.0, &[1, 5, 8, 9, 10, 12, 16, 24, 32]) <= 0.17);
     // The worst case: the search is at the exponent, and an end of its interval lies amid the results.
-    assert!(most_explained(0.03, &[7, 8]) <= 0.27);
+    assert!(most_explained(0.03, &[1, 6, 7, 8, 9, 10, 12, 16]) <= 0.25);
+}
+
+/// Keys of 16 bits, beside some of 8 that end sooner.
+fn random_keys(parties: usize, len: usize, rng: &mut StdRng) -> Vec<Update> {
+    let mut update = || {
+        let narrow = Tensor::from(rng.random_iter().take(50).collect::<Vec<u8>>());
+        Update::new([("narrow", narrow), ("wide", rng.random_iter().take(len).collect::<Vec<u16>>().into())])
+    };
+    (0..parties).map(|_| update().unwrap()).collect()
+}
+
+fn wide_keys(update: &Update) -> Vec<u16> {
+    update.tensors()[1].to_vec().unwrap()
+}
+
+/// Where a leaver's own value was the median, its last vote takes the search to an end of the interval. The first parties
+/// leave after 9 of 16 steps, so by chance 2 results in 128 lie at an end.
+#[test]
+fn no_more_of_the_result_sticks_to_an_end_than_chance_gives() {
+    const LEN: usize = 20_000;
+    let rng = &mut StdRng::seed_from_u64(3);
+    for (parties, faulty, leavers) in [(5, 1, 1), (6, 1, 1), (7, 1, 1), (9, 2, 2), (11, 2, 2)] {
+        let (updates, hidden) =
+            (random_keys(parties, LEN, rng), Options { faulty: Some(faulty), ..Options::default() });
+        let [with_stand_in, without] = [hidden.clone(), counted(hidden)].map(|options| {
+            let fixture = Fixture::packed(Rule::Median, updates.clone(), &options, 3);
+            let (run, _) = attack(&fixture, |_, batch, messages| {
+                messages.retain(|_| batch.me >= leavers || batch.pass.step < 9)
+            });
+            assert_eq!(fixture.verify(&run, &Vec::from_iter(0..leavers)).len(), leavers);
+            let result = wide_keys(&run.outcomes[leavers].clone().unwrap().unwrap().value);
+            result.iter().filter(|&key| matches!(key % 128, 0 | 127)).count() as f64
+        });
+        let chance = LEN as f64 / 64.0;
+        assert!(
+            (with_stand_in - chance).abs() < 4.0 * chance.sqrt(),
+            "{parties} parties: {with_stand_in} for {chance}"
+        );
+        assert!(without > 5.0 * chance, "{parties} parties: {without} for {chance}");
+    }
+}
+
+/// The result is the true one wherever the leaver's value was outside the last interval in which it voted. Where it was
+/// the median, the later bits are coins, and other ones in each run.
+#[test]
+fn a_stand_in_changes_only_what_the_leaver_would_have_decided() {
+    let rng = &mut StdRng::seed_from_u64(4);
+    for (parties, step) in [(5, 1), (5, 7), (5, 8), (7, 1), (7, 7), (7, 9)] {
+        let updates = random_keys(parties, 2000, rng);
+        let [one, other] = [1, 2].map(|seed| {
+            let fixture = Fixture::packed(Rule::Median, updates.clone(), &Options::default(), seed);
+            wide_keys(&without_the_first_from(&fixture, step))
+        });
+        let truth = wide_keys(&plain(Rule::Median, Inputs::new(&updates), &Options::default()).unwrap());
+        let (leaver, mut differences) = (wide_keys(&updates[0]), Vec::new());
+        for at in 0..truth.len() {
+            assert_eq!(one[at] >> (16 - step), truth[at] >> (16 - step));
+            let was_inside = u32::from(leaver[at] ^ truth[at]) >> (17 - step) == 0;
+            assert!(was_inside || one[at] == truth[at], "{parties} parties, step {step}");
+            differences.extend((leaver[at] == truth[at]).then_some((one[at] ^ other[at]) & 1));
+        }
+        let differing = mean(differences.iter().map(|&bit| f64::from(bit)));
+        assert!((0.38..0.62).contains(&differing), "{parties} parties, step {step}: {differing}");
+    }
+}
+
+/// The second leaves while the step is taken again, or later. The next segment goes on without both.
+#[test]
+fn a_stand_in_takes_over_from_one_leaver_after_another() {
+    for (parties, second) in [(9, 4), (9, 9), (11, 4), (11, 5)] {
+        let options = Options { faulty: Some(2), ..Options::default() };
+        let updates = random_keys(parties, 100, &mut StdRng::seed_from_u64(5));
+        let fixture = Fixture::packed(Rule::Median, updates, &options, 5).in_segments(60, 1);
+        let (run, tap) = attack(&fixture, |_, batch, messages| {
+            messages.retain(|_| batch.pass.index < *[3, second].get(batch.me).unwrap_or(&u32::MAX))
+        });
+        assert_eq!(fixture.verify(&run, &[0, 1]), [0, 1]);
+        let dealt = tap.find(|sent| (sent.party, sent.kind) == (2, Kind::Round(DEAL)));
+        assert_eq!(dealt.len(), fixture.job.plan().passes() + 1);
+        assert_eq!(dealt.iter().filter(|sent| sent.pass.has_stand_in).count(), 16 - 3);
+        assert!(tap.find(|sent| sent.pass.index == 3 && matches!(sent.kind, Kind::Open(_))).is_empty());
+    }
 }
 
 /// Unsigned integers are their own keys. Those of 8 bits end before those of 16, so the last vote must outlast
 /// a change in the rows.
 #[test]
-fn the_search_goes_on_as_if_the_leaver_stood_at_an_end_of_the_interval() {
+fn without_a_stand_in_the_search_goes_on_as_if_the_leaver_stood_at_an_end_of_the_interval() {
     let rng = &mut StdRng::seed_from_u64(2);
     let tree = Options { faulty: Some(1), committees: Some(3), ..Options::default() };
-    for (parties, options) in [(7, Options::default()), (15, tree)] {
-        let mut update = || {
-            let narrow = Tensor::from(rng.random_iter().take(50).collect::<Vec<u8>>());
-            Update::new([
-                ("narrow", narrow),
-                ("wide", rng.random_iter().take(41).collect::<Vec<u16>>().into()),
-            ])
-        };
-        let fixture =
-            Fixture::packed(Rule::Median, (0..parties).map(|_| update().unwrap()).collect(), &options, 2);
+    for (parties, options) in [(7, counted(Options::default())), (15, tree)] {
+        let fixture = Fixture::packed(Rule::Median, random_keys(parties, 41, rng), &options, 2);
         assert!(fixture.job.plan().tree().slots > 1);
         for step in [1, 3, 7, 8, 9, 15] {
             let result = without_the_first_from(&fixture, step);

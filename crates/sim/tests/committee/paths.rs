@@ -9,8 +9,8 @@ use hushsum::{Options, Rule};
 use hushsum_sim::committee::{Cheat, Cheater};
 use hushsum_sim::network::instant;
 
-use crate::fixture::{Fixture, short_search};
-use crate::tap::{Chain, Tap, basis};
+use crate::fixture::{Fixture, counted, short_search};
+use crate::tap::{Chain, Sent, Tap, are_consistent};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Path {
@@ -42,8 +42,10 @@ enum Path {
 
 /// What happens when the first two of seven members cheat.
 fn paths(cheat: Cheat, seed: u64) -> impl Iterator<Item = Path> {
-    let fixture = Fixture::new(Rule::Median, 7, 20, &Options { bits: Some(2), ..short_search(2) }, seed);
-    let (tap, code) = (Tap::default(), fixture.job.code(CommitteeId(0)));
+    let fixture =
+        Fixture::new(Rule::Median, 7, 20, &counted(Options { bits: Some(2), ..short_search(2) }), seed);
+    let (tap, code) =
+        (Tap::default(), fixture.job.code(CommitteeId(0)).over(fixture.job.plan().tree().prime.unwrap()));
     let role = |party: usize| {
         let cheater = Cheater::new(cheat, &Secret::new([7 * seed as u8 + party as u8; 32]));
         Chain(if party < 2 { vec![Box::new(cheater), tap.listen()] } else { vec![tap.listen()] }).role()
@@ -61,18 +63,15 @@ fn paths(cheat: Cheat, seed: u64) -> impl Iterator<Item = Path> {
     let is_whole =
         |item| matches!(item, Evidence::BadAnswers { answers, .. } if answers.len() == code.dimension());
     let reached = |round| tap.all(Kind::Round(round)).iter().any(|sent| sent.party >= 2);
-    let mut opened = tap.find(|sent| sent.kind == Kind::Open && sent.pass.index == 0);
-    opened.sort_by_key(|sent| sent.party);
-    let columns: Vec<_> = opened
-        .iter()
-        .flat_map(|sent| {
-            sent.messages.iter().filter(|message| message.seat == 6).map(|message| (sent.party, message))
-        })
-        .filter_map(|(party, message)| Some((party, bytemuck::try_cast_slice(&message.body).ok()?)))
-        .collect();
+    let opened = tap.find(|sent| sent.kind == Kind::Open(0) && sent.pass.index == 0);
+    let to_the_last = |sent: &Sent| {
+        let (_, column) = sent.shares(&fixture.job, code.field).into_iter().find(|(seat, _)| *seat == 6)?;
+        Some((sent.party, column))
+    };
+    let columns = Vec::from_iter(opened.iter().filter_map(to_the_last));
     let repaired = accusations.iter().any(|accusation| {
         !excluded.contains(&accusation.dealer.0)
-            && tap.find(|sent| (sent.party, sent.kind) == (accusation.accuser.0, Kind::Open)).len() == 2
+            && tap.find(|sent| (sent.party, sent.kind) == (accusation.accuser.0, Kind::Open(0))).len() == 2
     });
     let found = [
         (Path::Accused, !accusations.is_empty()),
@@ -90,12 +89,7 @@ fn paths(cheat: Cheat, seed: u64) -> impl Iterator<Item = Path> {
         ),
         (Path::SecondPhase, reached(AGREE + 5)),
         (Path::ThirdPhase, reached(AGREE + 10)),
-        (
-            Path::Corrected,
-            // Other cheats send columns that cannot be read at all.
-            cheat == Cheat::WrongShares
-                && basis(&code, columns.clone()) != basis(&code, columns.into_iter().rev()),
-        ),
+        (Path::Corrected, !are_consistent(&code, code.dimension(), &columns)),
         (Path::Waited, !run.elapsed.is_zero()),
         (Path::GaveUp, !tap.find(|sent| sent.party >= 2 && sent.messages.len() < 6).is_empty()),
         (Path::Excluded, !excluded.is_empty()),

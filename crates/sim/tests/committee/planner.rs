@@ -1,7 +1,7 @@
 //! The planner's trees are safe, small, and cost what it says.
 
 use hushsum::committee::Plan;
-use hushsum::{DType, Inputs, Layout, Options, Rule, Seed};
+use hushsum::{DType, Inputs, Layout, OnExit, Options, Reveal, Rule, Seed};
 use hushsum_sim::{Scenario, generate, simulate};
 
 fn ten_steps(faulty: usize) -> Options {
@@ -21,12 +21,19 @@ fn plan(parties: usize, dim: usize, options: &Options) -> Result<Plan, String> {
 
 #[test]
 fn the_busiest_party_meets_the_traffic_targets() {
-    for (parties, faulty, dim, most) in [
-        (1_000_000, 100_000, 1, 50_000_000),
-        (1_000_000, 100_000, 1_000_000, 1_000_000_000),
-        (100, 24, 1_000_000, 330_000_000),
+    let (hidden, counts) = (Reveal::Result, Reveal::Counts);
+    for (parties, faulty, reveal, dim, most) in [
+        (5, 1, hidden, 1_000_000, 120_000_000),
+        (10, 2, hidden, 1_000_000, 330_000_000),
+        (16, 3, hidden, 1_000_000, 280_000_000),
+        (100, 20, hidden, 1_000_000, 360_000_000),
+        (100, 24, hidden, 1_000_000, 1_700_000_000),
+        (100, 24, counts, 1_000_000, 150_000_000),
+        (1_000_000, 100_000, hidden, 1, 50_000_000),
+        (1_000_000, 100_000, counts, 1_000_000, 1_000_000_000),
     ] {
-        let plan = plan(parties, dim, &ten_steps(faulty)).unwrap();
+        let options = Options { reveal: Some(reveal), on_exit: Some(OnExit::Fail), ..ten_steps(faulty) };
+        let plan = plan(parties, dim, &options).unwrap();
         assert!(plan.cost().bytes.party_max <= most, "{:?}", plan.cost());
         assert!(plan.failure_probability() <= 0.5f64.powi(40));
     }
@@ -43,6 +50,11 @@ fn the_predicted_bytes_are_within_two_percent_of_a_run() {
     for (rule, parties, dim, options) in [
         (Rule::Median, 4, 1, Options::default()),
         (Rule::Median, 13, 5000, ten_steps(3)),
+        (Rule::Median, 5, 300_000, Options { bits: Some(2), ..ten_steps(1) }),
+        (Rule::Median, 8, 3000, ten_steps(1)),
+        (Rule::Median, 7, 500, Options { on_exit: Some(OnExit::Fail), ..Options::default() }),
+        (Rule::Median, 20, 30_000, Options { reveal: Some(Reveal::Counts), ..ten_steps(4) }),
+        (Rule::Median, 96, 3000, Options { reveal: Some(Reveal::Counts), ..tree(2, 8, Some(2)) }),
         (Rule::Sign, 30, 40_000, Options::default()),
         (Rule::BoundedMean, 10, 70_000, Options::default()),
         (Rule::Median, 60, 1, tree(2, 6, None)),

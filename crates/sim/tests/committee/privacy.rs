@@ -9,7 +9,7 @@ use hushsum::crypto::{Digest, ExchangeKey, Secret};
 use hushsum::{DType, Layout, OnExit, Options, Rng, Rule, Update};
 use hushsum_math::bits::{BitRows, Packing};
 use hushsum_math::proof::Challenge;
-use hushsum_math::{Ext, F};
+use hushsum_math::{Ext, F, Large};
 use hushsum_sim::committee::{Batch, Outbound, forge};
 use hushsum_sim::generate;
 use hushsum_sim::network::{Network, instant};
@@ -17,7 +17,7 @@ use hushsum_sim::network::{Network, instant};
 use crate::common::leakage::{FAIR, Span, bias};
 use crate::common::sweep::on_one_thread;
 use crate::complaints::committee;
-use crate::fixture::{Fixture, identity, places, seated, short_search};
+use crate::fixture::{Fixture, Tuning, counted, identity, places, seated, short_search};
 use crate::tap::{Tap, attack, basis};
 
 fn coins(draw: u64) -> Secret {
@@ -26,13 +26,18 @@ fn coins(draw: u64) -> Secret {
 
 /// The values of every row of a real dealing by seat 0: in each slot, and then at each seat.
 fn deal(context: &Context, word: u64, draw: u64) -> (Vec<Vec<F>>, Digest, Vec<[Ext; 2]>) {
-    let (code, len) = (&context.code, context.shape.column_len());
-    let bits = BitRows::new(&Packing::new(code.slots, [code.slots * context.shape.bit_rows]), &[&[word]]);
+    let (code, len) = (&context.code, context.format.shape.column_len());
+    let bits =
+        BitRows::new(&Packing::new(code.slots, [code.slots * context.format.shape.bit_rows]), &[&[word]]);
     let mut shared = Shared::new(context, SeatId(0), &bits, &coins(draw));
-    let basis = basis(code, shared.columns().map(|(seat, column)| (seat.0, &*column))).unwrap();
+    let basis = basis(code, shared.columns().into_iter().map(|(seat, column)| (seat.0, &*column))).unwrap();
     let points = [&basis[..code.slots * len], &code.encode(&basis, len, 0..code.members)].concat();
     let proved = shared.prove();
-    (points.chunks(len).map(<[F]>::to_vec).collect(), proved.commitment, proved.proof)
+    (
+        points.chunks(len).map(<[F]>::to_vec).collect(),
+        proved.commitment,
+        bytemuck::cast_slice(&proved.proof).to_vec(),
+    )
 }
 
 /// Beside its columns, a coalition sees the two folded polynomials, and the sumcheck's messages, each plus a
@@ -43,7 +48,7 @@ fn a_dealing_and_its_proof_are_uniform_among_those_that_pass() {
     let options = Options { committees: Some(2), ..short_search(2) };
     let job = Fixture::packed(Rule::Median, generate(16, 6, 0), &options, 0).job;
     let context = job.context(CommitteeId(0), Pass::default(), &[0; 32]).unwrap();
-    let (code, shape) = (&context.code, context.shape);
+    let (code, shape) = (&context.code, context.format.shape);
     assert!(code.slots > 1 && shape.random_rows > 0);
     let random = shape.bit_rows..shape.bit_rows + shape.random_rows;
     let (blinding, pads) = (random.end..random.end + 4, random.end + 4..shape.column_len());
@@ -66,21 +71,21 @@ fn a_dealing_and_its_proof_are_uniform_among_those_that_pass() {
     let (zeros, others) =
         on_one_thread(|| (draws(0), [1, 0b100000, 0b111111].map(|word| deal(&context, word, 0).0)));
     for coalition in (1..code.members).flat_map(|a| (1..a).map(move |b| [a, b])) {
-        let span = Span::of(|draw| view(&zeros[draw as usize], &coalition));
+        let span = Span::of(Large, |draw| view(&zeros[draw as usize], &coalition));
         // Each column folds to both polynomials, and the first slot's pads fold to the second.
         let checks = 4 * (2 * coalition.len() + 1);
         assert_eq!(span.rank(), view(&points, &coalition).len() - checks, "{coalition:?}");
         assert!(others.iter().all(|other| span.contains(view(other, &coalition))), "{coalition:?}");
     }
 
-    let too_many = Span::of(|draw| view(&zeros[draw as usize], &[1, 2, 3]));
+    let too_many = Span::of(Large, |draw| view(&zeros[draw as usize], &[1, 2, 3]));
     assert!(!too_many.contains(view(&others[0], &[1, 2, 3])));
     let unblinded = |points: &[Vec<F>]| {
         let mut points = points.to_vec();
         points.iter_mut().for_each(|at| at[blinding.clone()].fill(F::ZERO));
         view(&points, &[1, 2])
     };
-    assert!(!Span::of(|draw| unblinded(&zeros[draw as usize])).contains(unblinded(&others[0])));
+    assert!(!Span::of(Large, |draw| unblinded(&zeros[draw as usize])).contains(unblinded(&others[0])));
 }
 
 /// Whole runs, as a coalition sees them.
@@ -104,7 +109,14 @@ impl Watch {
     }
 
     fn fixture(&self, inputs: &[Vec<f64>]) -> Fixture {
-        Fixture::packed(self.rule, inputs.iter().cloned().map(Update::from).collect(), &self.options, 0)
+        let tuning = Tuning { most_slots: true, large_field: true, ..Tuning::default() };
+        Fixture::tuned(
+            self.rule,
+            inputs.iter().cloned().map(Update::from).collect(),
+            &self.options,
+            tuning,
+            0,
+        )
     }
 
     /// The honest parties that count hold these values in turn, and the others zeros.
@@ -135,14 +147,17 @@ impl Watch {
             sent.messages.retain(|message| self.coalition.contains(&members[message.seat]));
             let trailer = match sent.kind {
                 Kind::Round(DEAL) => {
-                    let shape = sent.context(job).shape;
-                    let rows = shape.bit_rows + shape.random_rows;
-                    sent.columns(job).iter().for_each(|(_, column, _)| view.extend(&column[..rows]));
+                    let format = sent.context(job).format;
+                    let zero_rows =
+                        if format.shape.zero_rows > 0 { format.sections().zero_rows() } else { 0..0 };
+                    for (_, column, _) in sent.columns(job, Large) {
+                        view.extend(&column[..format.shape.bit_rows + format.shape.random_rows]);
+                        view.extend(&column[zero_rows.clone()]);
+                    }
                     continue;
                 }
                 Kind::Up => lengths::CLAIM,
-                Kind::Open => size_of::<Digest>(),
-                Kind::Down => 0,
+                Kind::Open(_) | Kind::Down => 0,
                 _ => continue,
             };
             for Outbound { body, .. } in &sent.messages {
@@ -156,7 +171,8 @@ impl Watch {
     fn compare<const N: usize>(&self, inputs: [&[[f64; N]]; 3]) {
         let [one, alike, unlike] = inputs.map(|values| self.holding(values));
         on_one_thread(|| {
-            let [span, other] = [&one, &alike].map(|fixture| Span::of(|draw| self.view(fixture, draw)));
+            let [span, other] =
+                [&one, &alike].map(|fixture| Span::of(Large, |draw| self.view(fixture, draw)));
             assert!(span.contains(self.view(&alike, u32::MAX.into())), "the view tells the inputs apart");
             assert_eq!(span.rank(), other.rank());
             assert!(!span.contains(self.view(&unlike, 0)), "the test cannot see even the stated output");
@@ -165,6 +181,10 @@ impl Watch {
 }
 
 fn search(faulty: usize, committees: usize, steps: u32) -> Options {
+    counted(hidden_search(faulty, committees, steps))
+}
+
+fn hidden_search(faulty: usize, committees: usize, steps: u32) -> Options {
     Options { bits: Some(steps), committees: Some(committees), fanout: Some(2), ..short_search(faulty) }
 }
 
@@ -178,6 +198,16 @@ fn an_opening_shows_the_counts_and_not_who_cast_them() {
         let options = Options { on_exit: Some(on_exit), ..search(2, 1, 2) };
         Watch::new(Rule::Median, 8, options).compare([&one, &alike, &unlike]);
     }
+}
+
+/// Products are not linear in the coins, so this shows only that no linear equation gives a count away.
+#[test]
+fn the_root_of_a_tree_sees_the_verdict_and_no_count() {
+    let [low, high] = [[-0.5], [0.5]];
+    let inputs: [&[[f64; 1]]; 3] = [&[high], &[high, high, high, high, low], &[low]];
+    Watch::new(Rule::Median, 9, hidden_search(1, 2, 1)).compare(inputs);
+    let with_counts = Watch::new(Rule::Median, 9, search(1, 2, 1));
+    with_counts.compare([inputs[0], inputs[0], inputs[1]]);
 }
 
 /// The first two inputs put the low values under different children of the root.
@@ -232,7 +262,7 @@ fn a_bounded_mean_shows_the_sum_of_each_limb_and_no_count_of_a_bit() {
     let mean = |bits: u32, keys: [[u64; 3]; 3]| {
         let value = |key: u64| [(key + 1) as f64 / (1u64 << (bits - 1)) as f64 - 1.0];
         let [one, alike, unlike] = keys.map(|keys| keys.map(value));
-        Watch::new(Rule::BoundedMean, 4, search(1, 1, bits)).compare([&one, &alike, &unlike]);
+        Watch::new(Rule::BoundedMean, 4, hidden_search(1, 1, bits)).compare([&one, &alike, &unlike]);
     };
     mean(3, [[7, 1, 0], [2, 3, 3], [7, 1, 1]]);
     // Four parties fill limbs of 27 bits, above one of 5. A carry between them shows, though the mean is the same.
@@ -296,7 +326,7 @@ fn a_false_accuser_gets_only_what_it_was_dealt() {
 /// message that they know must look like noise, alone and side by side.
 #[test]
 fn the_answers_to_an_honest_accuser_are_noise() {
-    let job = Fixture::new(Rule::Median, 4, 1000, &short_search(1), 0).job;
+    let job = Fixture::new(Rule::Median, 4, 10_000, &short_search(1), 0).job;
     let context = job.context(CommitteeId(0), Pass::default(), &[0; 32]).unwrap();
     let xor = |a: &[u64], b: &[u64]| Vec::from_iter(a.iter().zip(b).map(|(a, b)| a ^ b));
     for byte in [0, 0xff] {

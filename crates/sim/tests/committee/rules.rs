@@ -152,7 +152,7 @@ fn a_long_vector_goes_in_segments() {
     )
     .report;
     let hushsum::Plan::Committee(plan) = report.plan else { panic!("a committee plan") };
-    assert_eq!((plan.schedule().segments(), plan.passes(), report.max_error <= 0.5), (3, 8 + 2 + 2, true));
+    assert_eq!((plan.schedule().segments(), plan.passes(), report.max_error <= 0.5), (16, 8 + 15 * 2, true));
 }
 
 #[test]

@@ -6,26 +6,27 @@ use hushsum::committee::internals::round::*;
 use hushsum::committee::internals::{Claim, CommitteeId, Kind, SeatId, Shared};
 use hushsum::committee::{Aggregated, Failure};
 use hushsum::crypto::{Digest, Secret};
-use hushsum::{Error, Inputs, OnExit, Options, Rule, Tensor, Update, plain};
-use hushsum_math::{F, P};
+use hushsum::{Inputs, OnExit, Options, Rule, Tensor, Update, plain};
+use hushsum_math::{F, Large, P};
 use hushsum_sim::committee::{Batch, Outbound, forge};
-use hushsum_sim::network::Run;
 use hushsum_sim::{Scenario, simulate};
 
-use crate::complaints::committee;
-use crate::fixture::{Fixture, NOBODY, members, short_search};
+use crate::fixture::{Fixture, NOBODY, counted, members, short_search};
 use crate::tap::{attack, basis, to, vote};
+
+/// The smallest committee for `faulty` cheaters, with the sumcheck.
+fn committee(faulty: usize, steps: u32) -> Fixture {
+    Fixture::large(
+        Rule::Median,
+        3 * faulty + 1,
+        20,
+        &counted(Options { bits: Some(steps), ..short_search(faulty) }),
+    )
+}
 
 /// Four leaf committees, two above them, and the root.
 fn tree(options: Options) -> Fixture {
     Fixture::new(Rule::Median, 20, 50, &Options { committees: Some(4), fanout: Some(2), ..options }, 0)
-}
-
-fn failure(run: &Run<Aggregated>, party: usize) -> Failure {
-    match run.outcomes[party].clone() {
-        Some(Err(Error::Aggregation(hushsum::AggregationError::Committee(failure)))) => failure,
-        other => panic!("party {party} ended with {other:?}"),
-    }
 }
 
 #[test]
@@ -33,8 +34,13 @@ fn the_root_of_a_mean_sees_only_the_sum() {
     let opened = |values: [f32; 4]| {
         let fixture = Fixture::new(Rule::BoundedMean, 4, 1, &short_search(1), 0);
         let fixture = Fixture { updates: values.map(|value| vec![value].into()).into(), ..fixture };
-        let opened = attack(&fixture, |_, _, _| {}).1.all(Kind::Open);
-        let shares: Vec<_> = opened.iter().map(|sent| (sent.party, sent.shares(&fixture.job).0)).collect();
+        let opened = attack(&fixture, |_, _, _| {}).1.all(Kind::Open(0));
+        let shares: Vec<_> = opened
+            .iter()
+            .map(|sent| {
+                (sent.party, sent.totals(&fixture.job, &fixture.job.code(CommitteeId(sent.committee))).0)
+            })
+            .collect();
         let rows = basis(
             &fixture.job.code(CommitteeId(0)),
             shares.iter().map(|(seat, column)| (*seat, &column[..])),
@@ -49,7 +55,7 @@ fn the_root_of_a_mean_sees_only_the_sum() {
 fn a_members_seed_grows_no_other_column() {
     let fixture = committee(2, 3);
     let dealings = attack(&fixture, |_, _, _| {}).1.all(Kind::Round(DEAL));
-    let salts = dealings.iter().flat_map(|sent| sent.columns(&fixture.job)).map(|(.., salt)| salt);
+    let salts = dealings.iter().flat_map(|sent| sent.columns(&fixture.job, Large)).map(|(.., salt)| salt);
     assert_eq!(salts.collect::<BTreeSet<_>>().len(), 3 * 7 * 6);
 }
 
@@ -82,9 +88,9 @@ fn a_share_that_is_not_canonical_fails() {
             let context = batch.context();
             let bits = forge::constant_bits(&context, false);
             let mut shared = Shared::new(&context, SeatId(0), &bits, &Secret::new([1; 32]));
-            shared
-                .columns()
-                .for_each(|(_, column)| column[0] = F::from_residue(column[0].residue() + excess));
+            for (_, column) in shared.columns::<F>() {
+                column[0] = F::from_residue(column[0].residue() + excess);
+            }
             message.body = shared.prove().sign(batch.identity).remove(2);
         };
         assert_eq!(is_accepted(forge), accepted);
@@ -101,7 +107,7 @@ fn a_member_that_lacks_a_column_sends_no_sum() {
         _ => {}
     });
     assert_eq!(fixture.verify(&run, &[0, 1]), NOBODY);
-    let senders: BTreeSet<usize> = tap.all(Kind::Open).iter().map(|sent| sent.party).collect();
+    let senders: BTreeSet<usize> = tap.all(Kind::Open(0)).iter().map(|sent| sent.party).collect();
     assert_eq!(senders, [0, 1, 2, 3, 4, 6].into());
 }
 
@@ -116,7 +122,7 @@ fn a_member_with_a_column_under_another_proof_sends_no_sum() {
         (5, Kind::Round(REPORT)) => messages.retain(|message| message.seat != 6),
         _ => {}
     });
-    let senders: BTreeSet<usize> = tap.all(Kind::Open).iter().map(|sent| sent.party).collect();
+    let senders: BTreeSet<usize> = tap.all(Kind::Open(0)).iter().map(|sent| sent.party).collect();
     assert_eq!(senders, [0, 1, 2, 3, 4, 6].into());
 }
 
@@ -126,8 +132,11 @@ fn no_fresh_row_hides_two_blocks() {
     let fixture = tree(short_search(1));
     let hand_ups = attack(&fixture, |_, _, _| {}).1.all(Kind::Up);
     assert!(hand_ups.iter().any(|sent| sent.committee == 6 && sent.pass.step == 2));
-    let fresh: Vec<F> =
-        hand_ups.iter().flat_map(|sent| sent.shares(&fixture.job).1).chain([F::ZERO]).collect();
+    let fresh: Vec<F> = hand_ups
+        .iter()
+        .flat_map(|sent| sent.totals(&fixture.job, &fixture.job.code(CommitteeId(sent.committee))).1)
+        .chain([F::ZERO])
+        .collect();
     assert!(fresh.len() > 2 * hand_ups.len());
     assert_eq!(fresh.iter().map(|share| share.value()).collect::<BTreeSet<_>>().len(), fresh.len());
 }
@@ -144,8 +153,8 @@ fn cut_off_a_child(rewrite: impl Fn(&mut Vec<Outbound>) + Sync) -> Failure {
     });
     let parents = &members(&fixture.job, 4);
     assert!(!tap.all(Kind::Up).iter().any(|sent| sent.committee == 6 && parents.contains(&sent.party)));
-    assert!(tap.all(Kind::Open).is_empty());
-    (0..20).map(|party| failure(&run, party)).nth(parents[0]).unwrap()
+    assert!(tap.all(Kind::Open(0)).is_empty());
+    (0..20).map(|party| Fixture::failure(&run, party)).nth(parents[0]).unwrap()
 }
 
 #[test]
@@ -165,11 +174,11 @@ fn a_child_on_another_search_fails_the_run() {
 #[test]
 fn a_relay_gets_no_count_without_the_party_that_it_cuts_off() {
     let fixture =
-        Fixture::new(Rule::Median, 7, 20, &Options { on_exit: Some(OnExit::Fail), ..short_search(2) }, 0);
+        Fixture::new(Rule::Median, 9, 20, &Options { on_exit: Some(OnExit::Fail), ..short_search(2) }, 0);
     let (run, tap) =
         attack(&fixture, |_, batch, messages| messages.retain(|_| (batch.me, batch.pass.index) != (6, 1)));
-    assert!((0..6).all(|party| failure(&run, party) == Failure::Left { parties: vec![6] }));
-    assert!(tap.all(Kind::Open).iter().all(|sent| sent.pass.index == 0 || sent.party == 6));
+    assert!((0..6).all(|party| Fixture::failure(&run, party) == Failure::Left { parties: vec![6] }));
+    assert!(tap.all(Kind::Open(0)).iter().all(|sent| sent.pass.index == 0 || sent.party == 6));
 }
 
 #[test]
@@ -189,7 +198,7 @@ fn a_party_that_leaves_cannot_keep_its_name_out() {
         _ => {}
     });
     for party in (0..20).filter(|&party| party != leaver) {
-        assert_eq!(failure(&run, party), Failure::Left { parties: vec![leaver] });
+        assert_eq!(Fixture::failure(&run, party), Failure::Left { parties: vec![leaver] });
     }
 }
 

@@ -3,11 +3,11 @@
 use std::sync::Mutex;
 
 use hushsum::committee::internals::round::*;
-use hushsum::committee::internals::{CommitteeId, Context, Forward, Header, Kind, Pass, lengths};
+use hushsum::committee::internals::{CommitteeId, Context, Forward, Header, Kind, Pass, Proof};
 use hushsum::committee::{Aggregated, Job};
 use hushsum::crypto::Digest;
 use hushsum::wire;
-use hushsum_math::{Code, F, Keystream, vector};
+use hushsum_math::{Code, F, Field, Keystream};
 use hushsum_sim::committee::{Batch, Outbound, Role, Script};
 use hushsum_sim::network::{Run, instant};
 use serde::de::DeserializeOwned;
@@ -121,7 +121,7 @@ pub fn vote(support: bool, batch: &Batch, messages: &mut Vec<Outbound>) {
         _ => {}
     };
     messages.iter_mut().for_each(write);
-    messages.retain(|_| batch.kind != Kind::Open);
+    messages.retain(|_| !matches!(batch.kind, Kind::Open(_)));
 }
 
 impl Sent {
@@ -130,38 +130,92 @@ impl Sent {
         job.context(CommitteeId(self.committee), self.pass, &self.history).unwrap()
     }
 
-    /// The column and the salt in each message of a dealing.
-    pub fn columns(&self, job: &Job) -> Vec<(usize, Vec<F>, [u8; 32])> {
-        let Context { code, shape, .. } = self.context(job);
+    /// The whole column and the salt in each message of a dealing.
+    pub fn columns<K: Field>(&self, job: &Job, field: K) -> Vec<(usize, Vec<K::Element>, [u8; 32])> {
+        let Context { code, format, .. } = self.context(job);
         let dealer =
             crate::fixture::members(job, self.committee).iter().position(|&party| party == self.party);
         let read = |Outbound { seat, body, .. }: &Outbound| {
-            let sent = if code.is_seeded(dealer?, *seat) { 0 } else { size_of::<F>() * shape.column_len() };
-            let (column, salt) = (body.get(..sent)?, *body[sent..].first_chunk()?);
-            let grown = || vector::sample(&Keystream::new(&salt), shape.column_len()).to_vec();
-            Some((*seat, if sent == 0 { grown() } else { bytemuck::cast_slice(column).to_vec() }, salt))
+            let distance = code.distance(dealer?, *seat);
+            let (sent, len) = match format.proof {
+                Proof::Folds => (format.sections().sent_len(distance), format.sections().column_len()),
+                Proof::Sumcheck => {
+                    (format.column_bytes(distance) / size_of::<F>(), format.shape.column_len())
+                }
+            };
+            let (packed, rest) = body.split_at_checked(format.column_bytes(distance))?;
+            let (mut column, salt) = (unpacked(field, packed, sent)?, *rest.first_chunk()?);
+            column.resize(len, field.element(0));
+            field.sample(&Keystream::new(&salt), &mut column[sent..]);
+            Some((*seat, column, salt))
         };
         self.messages.iter().filter_map(read).collect()
     }
 
-    /// The sender's shares of the counts in an opening or a hand-up, and those of the rows that hide them.
-    pub fn shares(&self, job: &Job) -> (Vec<F>, Vec<F>) {
-        if self.kind == Kind::Open {
-            let mut shares = self.messages[0].body.clone();
-            shares.pop_chunk::<32>();
-            return (bytemuck::cast_slice(&shares).to_vec(), Vec::new());
+    /// The shares in each message of a hop at the root, or of a hand-up.
+    pub fn shares<K: Field>(&self, job: &Job, field: K) -> Vec<(usize, Vec<K::Element>)> {
+        let tally = job.tally(self.pass);
+        let len = match self.kind {
+            Kind::Open(hop) => tally.hop_len(hop).unwrap(),
+            _ => tally.sheets[job.committee(CommitteeId(self.committee)).level - 1].blocks,
+        };
+        self.messages
+            .iter()
+            .filter_map(|message| Some((message.seat, unpacked(field, &message.body, len)?)))
+            .collect()
+    }
+
+    /// The sender's shares of the totals, from a hand-up or an opening in one hop, and those of the masks on them.
+    /// The `code` is the receivers'.
+    pub fn totals<K: Field>(&self, job: &Job, code: &Code<K>) -> (Vec<K::Element>, Vec<K::Element>) {
+        let mut columns = self.shares(job, code.field);
+        if self.kind != Kind::Up {
+            return (columns.remove(0).1, Vec::new());
         }
-        let columns = self.messages.iter().map(|Outbound { seat, body, .. }| {
-            (*seat, bytemuck::cast_slice(&body[..body.len() - lengths::CLAIM]))
-        });
-        let mut rows = basis(&job.code(CommitteeId(self.committee)), columns).unwrap();
-        let fresh = rows.split_off(job.tally(self.pass).rows());
-        (rows, fresh)
+        let sheet = job.tally(self.pass).sheets[job.committee(CommitteeId(self.committee)).level - 1];
+        let mut rows = basis(code, columns.iter().map(|(seat, column)| (*seat, &column[..]))).unwrap();
+        let masks = rows.split_off(code.slots * sheet.blocks);
+        rows.truncate(sheet.rows);
+        (rows, masks)
     }
 }
 
+/// The first elements of a message.
+pub fn unpacked<K: Field>(field: K, bytes: &[u8], len: usize) -> Option<Vec<K::Element>> {
+    let mut elements = vec![field.element(0); len];
+    field.unpack(bytes.get(..field.packed_len(len))?, &mut elements).map(|()| elements)
+}
+
+/// Rewrites the shares in a message of a hop at the root.
+pub fn alter<K: Field>(
+    batch: &Batch,
+    field: K,
+    message: &mut Outbound,
+    change: impl FnOnce(&mut [K::Element]),
+) {
+    let Kind::Open(hop) = batch.kind else { return };
+    let mut shares =
+        unpacked(field, &message.body, batch.job.tally(batch.pass).hop_len(hop).unwrap()).unwrap();
+    change(&mut shares);
+    field.pack(&shares, &mut message.body);
+}
+
 /// The basis of the rows through the first columns, if there are enough.
-pub fn basis<'a>(code: &Code, columns: impl IntoIterator<Item = (usize, &'a [F])>) -> Option<Vec<F>> {
+pub fn basis<'a, K: Field>(
+    code: &Code<K>,
+    columns: impl IntoIterator<Item = (usize, &'a [K::Element])>,
+) -> Option<Vec<K::Element>> {
     let columns: Vec<_> = columns.into_iter().collect();
     Some(code.rebuild(columns.get(..code.dimension())?).to_vec())
+}
+
+/// Whether the members' columns lie on rows of this `dimension`.
+pub fn are_consistent<K: Field>(
+    code: &Code<K>,
+    dimension: usize,
+    columns: &[(usize, Vec<K::Element>)],
+) -> bool {
+    let Some((known, rest)) = columns.split_at_checked(dimension) else { return true };
+    let known = || known.iter().map(|(seat, column)| (code.point(*seat), &column[..]));
+    rest.iter().all(|(seat, column)| *code.interpolate(known(), [code.point(*seat)], column.len()) == *column)
 }

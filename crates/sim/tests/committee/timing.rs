@@ -9,7 +9,7 @@ use hushsum_sim::committee::{Batch, Outbound, Role};
 use hushsum_sim::network::Transit;
 
 use crate::complaints::committee;
-use crate::fixture::{Fixture, NOBODY, members, short_search};
+use crate::fixture::{Fixture, NOBODY, counted, members, short_search};
 use crate::tap::attack;
 
 fn delay(batch: &Batch, messages: &mut [Outbound], rounds: u32) {
@@ -71,7 +71,8 @@ fn timeouts_that_would_overflow_the_clock_are_refused() {
 /// While one hello is on its way, many passes go by without its sender. Then a cheater stops helping.
 #[test]
 fn a_slow_hello_loses_nothing_that_is_still_needed() {
-    let options = Options { bits: Some(12), committees: Some(3), fanout: Some(3), ..short_search(1) };
+    let options =
+        counted(Options { bits: Some(12), committees: Some(3), fanout: Some(3), ..short_search(1) });
     let fixture = Fixture::new(Rule::Median, 12, 10, &options, 0);
     let (tree, round) = (fixture.job.seating(), fixture.job.session().timeouts.round);
     let (root, code) = (&members(&fixture.job, 3), fixture.job.code(CommitteeId(3)));

@@ -1,47 +1,58 @@
 //! Two ways to tell whether a view depends on a secret.
 
-use hushsum_math::{F, vector};
+use hushsum_math::Field;
 
 /// The affine space that a view fills as the honest parties' coins vary.
 ///
 /// A view that is linear in uniform coins is uniform on this space. Two inputs with the same space thus
 /// give the same distribution, and one view outside it tells them apart.
-pub struct Span {
-    origin: Vec<F>,
+pub struct Span<K: Field> {
+    field: K,
+    origin: Vec<K::Element>,
     /// In echelon form: a position, and a direction that is one there and zero at all earlier ones.
-    directions: Vec<(usize, Vec<F>)>,
+    directions: Vec<(usize, Vec<K::Element>)>,
 }
 
-impl Span {
-    /// Draws views until two add nothing. While a direction is missing, each does so once in 2^31.
-    pub fn of(mut view: impl FnMut(u64) -> Vec<F>) -> Self {
-        let mut span = Self { origin: view(0), directions: Vec::new() };
-        let mut draws = 0;
-        while draws < span.rank() + 2 {
-            draws += 1;
-            let rest = span.reduce(view(draws as u64));
-            if let Some(at) = rest.iter().position(|&element| element != F::ZERO) {
-                let scale = rest[at].inverse();
-                span.directions.push((at, rest.into_iter().map(|element| element * scale).collect()));
+impl<K: Field> Span<K> {
+    /// Draws views until so many in a row add nothing that a direction is unlikely to be missing.
+    pub fn of(field: K, mut view: impl FnMut(u64) -> Vec<K::Element>) -> Self {
+        let mut span = Self { field, origin: view(0), directions: Vec::new() };
+        let (mut draws, mut idle) = (0, 0);
+        while idle < 62 / field.order().ilog2() {
+            (draws, idle) = (draws + 1, idle + 1);
+            let rest = span.reduce(view(draws));
+            if let Some(at) = rest.iter().position(|&element| element != field.element(0)) {
+                let mut direction = vec![field.element(0); rest.len()];
+                field.add_scaled(&mut direction, &rest, field.inverse(rest[at]));
+                span.directions.push((at, direction));
+                idle = 0;
             }
         }
         span
     }
 
+    #[allow(dead_code, reason = "only the committees' tests use it")]
     pub fn rank(&self) -> usize {
         self.directions.len()
     }
 
-    pub fn contains(&self, view: Vec<F>) -> bool {
-        self.reduce(view).iter().all(|&element| element == F::ZERO)
+    /// Positions in a view that fix all others.
+    #[allow(dead_code, reason = "only the committees' tests use it")]
+    pub fn free_positions(&self) -> impl Iterator<Item = usize> {
+        self.directions.iter().map(|&(at, _)| at)
     }
 
-    fn reduce(&self, mut view: Vec<F>) -> Vec<F> {
+    pub fn contains(&self, view: Vec<K::Element>) -> bool {
+        self.reduce(view).iter().all(|&element| element == self.field.element(0))
+    }
+
+    fn reduce(&self, mut view: Vec<K::Element>) -> Vec<K::Element> {
+        let field = self.field;
         assert_eq!(view.len(), self.origin.len(), "the length of a view varies");
-        vector::add_scaled(&mut view, &self.origin, F::ZERO - F::ONE);
+        field.add_scaled(&mut view, &self.origin, field.neg(field.element(1)));
         for (at, direction) in &self.directions {
-            let factor = F::ZERO - view[*at];
-            vector::add_scaled(&mut view, direction, factor);
+            let factor = field.neg(view[*at]);
+            field.add_scaled(&mut view[*at..], &direction[*at..], factor);
         }
         view
     }

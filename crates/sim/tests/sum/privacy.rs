@@ -130,7 +130,8 @@ fn one_share_too_few_is_independent_of_the_seed() {
         seeds.flat_map(bytemuck::cast::<Seed, [F; 5]>).collect()
     };
     let fits_another_seed = |holders: &[usize]| {
-        Span::of(|run| view(holders, run as usize, run as usize)).contains(view(holders, 0, 1))
+        Span::of(hushsum_math::Large, |run| view(holders, run as usize, run as usize))
+            .contains(view(holders, 0, 1))
     };
     let everyone: Vec<usize> = (0..threshold).collect();
     for missing in 0..threshold {

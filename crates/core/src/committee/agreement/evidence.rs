@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::Identity;
 use crate::committee::id::SeatId;
 use crate::committee::message::body;
-use crate::committee::sharing::{Checked, Checker, Context, Signed};
+use crate::committee::sharing::{Checked, Context, Signed, check};
 use crate::crypto::{ExchangeKey, ExchangePublic, Secret, Signature, TAG};
 
 /// One member's claim that a dealer's dealing was missing, wrong or badly signed.
@@ -167,8 +167,7 @@ pub(super) fn rebuild(context: &Context, key: &ExchangeKey, answers: &[Answer]) 
         &context.code.rebuild(&columns),
         context.dealing_len(accusation.dealer, accusation.accuser),
     );
-    Checker::new(context, accusation.accuser)
-        .check(accusation.dealer, message)
+    check(context, accusation.accuser, accusation.dealer, message)
         .filter(|dealing| dealing.signed.is_valid(context))
 }
 

@@ -32,7 +32,6 @@ pub use synchronizer::{Synchronizer, Timing};
 use super::Failure;
 use super::id::SeatId;
 use super::message::{Kind, Outgoing, body};
-use super::plan::lengths;
 use super::sharing::{Columns, Context, Shared};
 use crate::crypto::{Digest, Secret};
 use crate::{Identity, Time, wire};
@@ -110,7 +109,7 @@ impl Agreement {
         let is_excluded = excluded.contains(&dealer.seat);
         let dealing =
             if is_excluded { to_all(context, &()) } else { dealer.deal(context, identity, buffers) };
-        let columns = Columns::new(context.seats().filter(|seat| !excluded.contains(seat)));
+        let columns = Columns::new(dealer.seat, context.seats().filter(|seat| !excluded.contains(seat)));
         let agreement = Self {
             synchronizer,
             columns,
@@ -129,9 +128,7 @@ impl Agreement {
             Kind::Round(number) => {
                 let longest = match number {
                     round::DEAL => context.dealing_len(sender, self.dealer.seat),
-                    round::ACCUSE..=round::CONVICT => {
-                        lengths::dispute(context.shape, code.members, code.tolerated, code.dimension())
-                    }
+                    round::ACCUSE..=round::CONVICT => context.format.dispute_len(),
                     _ => 64 + 2 * code.members,
                 };
                 // A message that is too long counts as an empty one.
@@ -167,11 +164,6 @@ impl Agreement {
         self.confirms.outcome(context)
     }
 
-    /// Whether everyone reported this member's proofs, and it now waits for their votes.
-    pub fn is_unanimous(&self) -> bool {
-        matches!(self.state, Some(State::Voting(Support::Unanimous)))
-    }
-
     fn close_round(
         &mut self,
         context: &Context,
@@ -183,7 +175,7 @@ impl Agreement {
         let (silence, mut decision) = (|| to_all(context, &()), None);
         let (next, bodies) = match state {
             State::Dealing => {
-                self.columns.check(context, *seat, received);
+                self.columns.check(context, received);
                 (State::Reporting, to_all(context, &self.columns.proofs(context, &[])))
             }
             State::Reporting => {

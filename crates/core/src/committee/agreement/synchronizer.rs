@@ -136,16 +136,8 @@ impl Synchronizer {
             .unwrap_or(self.entered + self.timing.for_quorum(self.round))
     }
 
-    /// Starts all timers anew, as if everything had been heard just now.
-    pub fn restart(&mut self, now: Time) {
-        self.entered = now;
-        for since in [&mut self.quorum_at, &mut self.next_quorum_at, &mut self.overtaken_at] {
-            *since = since.and(Some(now));
-        }
-    }
-
     /// Whether this round has a message from everyone that has not been given up on.
-    pub fn is_complete(&self) -> bool {
+    fn is_complete(&self) -> bool {
         self.current.len() + self.given_up.len() == self.timing.members
     }
 

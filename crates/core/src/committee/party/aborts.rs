@@ -27,13 +27,14 @@ impl Aborts {
         party: PartyId,
         body: &[u8],
     ) -> Result<(), Failure> {
-        let (seating, tolerated) = (job.seating(), job.plan().tree().tolerated);
+        let seating = job.seating();
         let short = Some(body).filter(|body| body.len() <= 4 * MAX_MEMBERS);
         let Some(failure) = short.and_then(wire::decode::<Failure>) else { return Ok(()) };
         for place in seating
             .places(party)
             .filter(|place| seating.neighbours(committee).any(|near| near == place.committee))
         {
+            let tolerated = job.code(place.committee).tolerated;
             let aborts = self.0.entry(place.committee).or_default();
             aborts.entry(place.seat).or_insert_with(|| failure.clone());
             if aborts.values().filter(|&other| *other == failure).count() > tolerated {

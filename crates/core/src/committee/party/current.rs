@@ -32,26 +32,16 @@ impl<'a> Current<'a> {
         Self { job, identity, pass, segment, tally: job.tally(pass), history, now, outbox: Vec::new() }
     }
 
-    /// Queues messages of this pass for the members of a committee.
+    /// Queues messages for the members of a committee.
     pub fn send(&mut self, committee: CommitteeId, outgoing: Outgoing) {
-        self.send_for(self.pass, committee, outgoing);
-    }
-
-    /// Queues messages of any pass.
-    pub fn send_for(&mut self, pass: Pass, committee: CommitteeId, outgoing: Outgoing) {
         let members = &self.job.committee(committee).members;
         for (seat, kind, body) in outgoing {
-            self.outbox.push((members[seat], Header { committee, pass: pass.index, kind }, body));
+            self.outbox.push((members[seat], Header { committee, pass: self.pass.index, kind }, body));
         }
     }
 
     /// The context of a committee's dealings, unless it deals nothing in this pass.
     pub fn context(&self, committee: CommitteeId) -> Option<Context<'a>> {
         self.job.context(committee, self.pass, &self.history)
-    }
-
-    /// Whether this pass may go on before its agreement ends; see [`Plan::overlaps_steps`](crate::committee::Plan::overlaps_steps).
-    pub fn may_overlap(&self) -> bool {
-        self.job.plan().overlaps_steps() && self.pass.step > 0
     }
 }

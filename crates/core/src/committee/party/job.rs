@@ -6,8 +6,9 @@ use std::time::Duration;
 use hushsum_math::{Code, Domain};
 
 use crate::committee::agreement::Timing;
+use crate::committee::circuit::Polynomials;
 use crate::committee::id::CommitteeId;
-use crate::committee::plan::{Committee, Pass, Plan, Seating, Tally};
+use crate::committee::plan::{Committee, Pass, Plan, Seating, Size, Tally};
 use crate::committee::rule::Codec;
 use crate::committee::sharing::Context;
 use crate::crypto::{Digest, hash};
@@ -24,7 +25,9 @@ pub struct Job {
     plan: Plan,
     digest: Digest,
     seating: Seating,
-    domain: Arc<Domain>,
+    /// The points of the large field, for each level.
+    domains: Vec<Arc<Domain>>,
+    polynomials: Polynomials,
     coins: Noise,
 }
 
@@ -59,7 +62,8 @@ impl Job {
         Ok(Arc::new(Self {
             digest,
             seating: Seating::new(plan.tree(), &seed),
-            domain: Domain::new(plan.tree().domain_size()),
+            domains: (0..=plan.tree().top()).map(|level| Domain::new(plan.domain_size(level))).collect(),
+            polynomials: Polynomials::default(),
             coins: Noise::coins(&session.id, &session.layout, session.base.as_ref()),
             session,
             plan,
@@ -101,39 +105,40 @@ impl Job {
         Codec { rule: self.plan.definition(), layout, base: base.as_ref(), coins: &self.coins }
     }
 
-    /// A committee's secret sharing.
+    /// The coefficients for the root's circuits.
+    pub fn polynomials(&self) -> &Polynomials {
+        &self.polynomials
+    }
+
+    /// A committee's code over the large field.
     pub fn code(&self, committee: CommitteeId) -> Code {
-        let shape = self.plan.tree();
-        Code::new(&self.domain, self.committee(committee).members.len(), shape.tolerated, shape.slots)
+        let Committee { level, members, .. } = self.committee(committee);
+        let Size { tolerated, slots, .. } = self.plan.tree().size(*level);
+        Code::new(&self.domains[*level], members.len(), tolerated, slots)
     }
 
     /// The sizes of a pass.
     pub fn tally(&self, pass: Pass) -> Tally {
-        self.plan.tally(pass.segment, pass.step)
+        self.plan.tally(pass)
     }
 
     /// The context of a committee's dealings in a pass, if it deals then. `history` is the hash of all
     /// verdicts so far.
     pub fn context(&self, committee: CommitteeId, pass: Pass, history: &Digest) -> Option<Context<'_>> {
         let Committee { level, members, .. } = self.committee(committee);
-        let shape = self.plan.dealing(
-            *level,
-            members.len(),
-            &self.tally(pass),
-            self.plan.schedule().steps(pass.segment),
-        );
-        let shape = shape.filter(|_| *level == 0 || pass.step == 0)?;
+        let format = self.plan.dealing(*level, members.len(), pass)?;
         let digest = hash("dealing context", &(self.digest, committee, pass, history));
-        Some(Context { roster: &self.session.roster, members, code: self.code(committee), shape, digest })
+        Some(Context { roster: &self.session.roster, members, code: self.code(committee), format, digest })
     }
 
-    /// The timers of an agreement among this many members.
-    pub fn timing(&self, members: usize, pass: Pass) -> Timing {
-        let (delay, is_first) = (self.session.timeouts.round, pass.index == 0);
-        // Members start a pass at different times, since the last verdict had to travel up and down the tree.
-        let first_wait = delay * (2 * self.plan.tree().levels.len() as u32 + 2);
+    /// The timers of an agreement in a committee of this `size`, after a pass whose root took this many `hops`.
+    pub fn timing(&self, Size { members, tolerated, .. }: Size, pass: Pass, hops: usize) -> Timing {
+        let (delay, is_first) = (self.session.timeouts.round, self.plan.schedule().is_first(pass));
+        // Members start a pass at different times. The last verdict had to travel up and down the tree, and
+        // in each hop at the root, cheaters could help some members ahead of the rest.
+        let first_wait = delay * (2 * self.plan.tree().levels.len() + 1 + hops.max(1)) as u32;
         let first_wait = if is_first { first_wait.max(self.join_wait()) } else { first_wait };
-        Timing { members, tolerated: self.plan.tree().tolerated, delay, first_wait, has_handshake: is_first }
+        Timing { members, tolerated, delay, first_wait, has_handshake: is_first }
     }
 
     /// How long after its own start a party may first hear from another.

@@ -1,10 +1,10 @@
 //! A party's work in one seat: one turn of the loop of Giskard's Algorithm 2, for each pass.
 //!
 //! A member gets its shares of the totals from the dealings if it sits in a leaf, and else from its children. It
-//! reshares them to its parent, or opens them if it sits at the root. Then it waits for the verdict, and passes that
-//! down to its children.
+//! reshares them to its parent, or turns them into a verdict if it sits at the root. Then it waits for the verdict,
+//! and passes that down to its children.
 
-use hushsum_math::{F, Wiped};
+use hushsum_math::{Code, Field, Wiped};
 use serde::{Deserialize, Serialize};
 
 use super::Job;
@@ -14,23 +14,36 @@ use crate::committee::Failure;
 use crate::committee::agreement::Confirm;
 use crate::committee::id::{PartyId, Place, SeatId};
 use crate::committee::message::{Kind, body};
-use crate::committee::root::{Root, opening};
-use crate::committee::sharing::{Columns, Context, LastVotes};
+use crate::committee::plan::Sheet;
+use crate::committee::root::{Counts, Progress, Root, Task};
+use crate::committee::rule::Verdict;
+use crate::committee::sharing::{Columns, Context, LastVotes, Masks};
 use crate::committee::tree::{Claim, FromChildren, FromParent, Liars, reshare, verdict_share};
-use crate::crypto::{Digest, Secret};
+use crate::crypto::Secret;
+use crate::with_code;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Member {
     pub place: Place,
     pub agreements: Agreements,
     last_votes: LastVotes,
-    /// Its shares of the masks that no resharing has used yet. It has none if it lacks a dealing.
-    masks: Option<Wiped<F>>,
+    /// It has none if it lacks a dealing.
+    masks: Option<Masks>,
     liars_below: Liars,
+    /// The parties below that have no vote in this segment. One that leaves after the first step keeps a vote.
+    absent: usize,
     totals: Totals,
     above: Above,
-    /// The encoded verdict on this pass.
-    verdict: Option<Vec<u8>>,
+    ending: Option<Ending>,
+}
+
+/// How a pass ends.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Ending {
+    /// With this encoded verdict.
+    Verdict(Vec<u8>),
+    /// Before anything is opened, since a party has left and its stand-in needs more rows than were dealt.
+    Again,
 }
 
 /// How far a member's shares of the totals have come. `excluded` counts the parties below whose dealings are out.
@@ -38,16 +51,12 @@ pub struct Member {
 enum Totals {
     AwaitingDealings,
     AwaitingChildren(FromChildren),
+    /// There are no shares if a column is lacking.
     Ready {
-        shares: Wiped<F>,
+        counts: Option<Counts>,
         excluded: usize,
     },
-    /// Opened before the agreement has ended, from the dealings with these proofs.
-    OpenedEarly {
-        proofs: Digest,
-        excluded: usize,
-    },
-    /// Sent, or never to be sent because a column is lacking.
+    /// Reshared, or given to the [`Root`].
     Done {
         excluded: usize,
     },
@@ -66,36 +75,27 @@ impl Member {
             Some(_) => Above::Parent(FromParent::default()),
             None => Above::Root(Root::default()),
         };
-        let (agreements, last_votes, masks, liars_below, verdict) = Default::default();
-        Self {
-            place,
-            agreements,
-            last_votes,
-            masks,
-            liars_below,
-            totals: Totals::AwaitingDealings,
-            above,
-            verdict,
-        }
+        let (agreements, last_votes, masks, liars_below, absent, ending) = Default::default();
+        let totals = Totals::AwaitingDealings;
+        Self { place, agreements, last_votes, masks, liars_below, absent, totals, above, ending }
     }
 
-    /// Starts a pass. Only a member in a leaf deals its party's `planes`.
-    pub fn start_pass(&mut self, current: &mut Current, planes: &[Wiped<u64>], secret: Secret) {
-        let committee = current.job.committee(self.place.committee);
-        let (totals, planes) = match committee.level {
-            0 => (Totals::AwaitingDealings, planes),
-            _ => (Totals::AwaitingChildren(FromChildren::new(&committee.children, &current.tally)), &[][..]),
+    /// Starts a pass, after one in which the root took this many `hops`. Only a member of a leaf deals the `planes`.
+    pub fn start_pass(&mut self, current: &mut Current, planes: &[Wiped<u64>], secret: Secret, hops: usize) {
+        let children = &current.job.committee(self.place.committee).children;
+        let (totals, planes) = match self.sheet_below(current) {
+            None => (Totals::AwaitingDealings, planes),
+            Some(sheet) => (Totals::AwaitingChildren(FromChildren::new(children, sheet)), &[][..]),
         };
-        (self.totals, self.verdict) = (totals, None);
+        (self.totals, self.ending) = (totals, None);
         if current.pass.step == 0 {
             self.last_votes = LastVotes::default();
         }
         match &mut self.above {
             Above::Parent(parent) => parent.start_pass(),
-            // The root of a tree has no dealings, so its openings name the verdicts so far.
-            Above::Root(root) => root.start_pass((committee.level > 0).then_some(current.history)),
+            Above::Root(root) => root.start_pass(),
         }
-        self.agreements.start_pass(current, self.place, planes, secret);
+        self.agreements.start_pass(current, self.place, planes, secret, hops);
     }
 
     /// The place from which a party may send this member such a message, if there is one.
@@ -117,18 +117,24 @@ impl Member {
         kind: Kind,
         body: Wiped<u8>,
     ) {
-        let tally = &current.tally;
+        let (Current { job, tally, .. }, below) = (current, self.sheet_below(current));
         match (kind, &mut self.totals, &mut self.above) {
             (Kind::Round(_) | Kind::Confirm, ..) => {
-                if let Some((agreement, context)) = self.agreements.running().zip(context) {
+                if let Some((agreement, context)) = self.agreements.running.as_mut().zip(context) {
                     agreement.handle(context, current.now, sender.seat, kind, body);
                 }
             }
-            (Kind::Up, Totals::AwaitingChildren(children), _) => children.handle(tally, sender, body),
-            _ if self.verdict.is_some() => {}
-            (Kind::Open, _, Above::Root(root)) => root.handle(tally, sender.seat, body),
+            (Kind::Up, Totals::AwaitingChildren(children), _) => {
+                children.handle(below.expect("it has children"), sender, body)
+            }
+            _ if self.ending.is_some() => {}
+            (Kind::Open(hop), _, Above::Root(root)) => {
+                with_code!(job.code(sender.committee), job.plan().tree().prime, |code| {
+                    root.handle(code.field, tally, sender.seat, hop, &body)
+                })
+            }
             (Kind::Down, _, Above::Parent(parent)) => {
-                parent.handle(&current.job.code(sender.committee), tally.verdict_len(), sender.seat, body)
+                parent.handle(&job.code(sender.committee), tally.verdict_len(), sender.seat, body)
             }
             _ => {}
         }
@@ -136,163 +142,172 @@ impl Member {
 
     /// Does what is due. There is a `context` if the committee deals in this pass.
     pub fn poll(&mut self, current: &mut Current, context: Option<&Context>) -> Result<(), Failure> {
+        let job = current.job;
+        with_code!(job.code(self.place.committee), job.plan().tree().prime, |code| self
+            .poll_in(code, current, context))
+    }
+
+    /// How the pass ends, once this member has also sent all that it owes.
+    pub fn ending(&self) -> Option<&Ending> {
+        self.ending.as_ref().filter(|_| matches!(self.totals, Totals::Done { .. }))
+    }
+
+    fn poll_in<K: Field>(
+        &mut self,
+        code: &Code<K>,
+        current: &mut Current,
+        context: Option<&Context>,
+    ) -> Result<(), Failure> {
         let queued = current.outbox.len();
-        if let Some(context) = context {
-            match self.agreements.poll(current, context, self.place.committee)? {
-                Some((outcome, mut columns)) => {
-                    self.add_columns(current, context, &outcome, &mut columns);
-                    self.retire_columns(current, context, &outcome, columns);
-                }
-                None if current.may_overlap() => self.open_early(current, context),
-                None => {}
-            }
+        if let Some(context) = context
+            && let Some((outcome, columns)) = self.agreements.poll(current, context, self.place.committee)?
+        {
+            self.add_columns(code, current, context, &outcome, columns);
         }
         // A round cannot close until this member's own message for it has been delivered to itself.
         if current.outbox.len() > queued {
             return Ok(());
         }
-        if let Totals::AwaitingChildren(children) = &mut self.totals
-            && let Some((shares, excluded)) =
-                children.poll_sum(|child| current.job.code(child), &current.history, &mut self.liars_below)?
+        if let Some(sheet) = self.sheet_below(current)
+            && let Totals::AwaitingChildren(children) = &mut self.totals
+            && let Some((shares, excluded)) = children.poll_sum(
+                sheet,
+                |child| current.job.code(child),
+                &current.history,
+                &mut self.liars_below,
+            )?
         {
-            self.totals = Totals::Ready { shares, excluded: excluded.min(current.job.plan().parties()) };
+            let counts = Some(Counts { totals: shares.into(), stand_in: None });
+            self.totals = Totals::Ready { counts, excluded: excluded.min(current.job.plan().parties()) };
         }
-        if !self.agreements.is_running() {
-            self.send_totals(current);
+        if self.agreements.running.is_none() {
+            self.pass_on_totals(code, current)?;
         }
-        if self.verdict.is_none() {
-            self.verdict = self.poll_verdict(current);
-            self.send_verdict(current);
+        if self.ending.is_none()
+            && let Some(verdict) = self.poll_verdict(code, current)
+        {
+            self.send_verdict(current, &verdict);
+            self.ending = Some(Ending::Verdict(verdict));
         }
         Ok(())
     }
 
-    /// The encoded verdict, once this member has also sent all that it owes, or can send that from the next pass.
-    pub fn verdict(&self, current: &Current) -> Option<&[u8]> {
-        let may_trail = current.may_overlap() && current.job.plan().schedule().next(current.pass).is_some();
-        let has_sent = self.totals.sent().is_some() && (!self.agreements.is_running() || may_trail);
-        self.verdict.as_deref().filter(|_| has_sent)
-    }
-
-    /// Opens the sum of *all* dealings without waiting for the agreement. An exit would fail the run, so this pass
-    /// can have no other sum. Once everyone has reported the same proofs, the openings can be decoded.
-    fn open_early(&mut self, current: &mut Current, context: &Context) {
-        let excluded = self.agreements.excluded.len();
-        let Some(agreement) = self.agreements.running() else { return };
-        let is_unanimous = agreement.is_unanimous();
-        if let Totals::AwaitingDealings = self.totals
-            && let Some(proofs) = agreement.columns.proofs(context, &[])
-            && let Some(sum) = agreement.columns.sum(context, &[], &proofs)
-        {
-            let shares = current.tally.compress(&sum.bits);
-            self.open(current, &shares, proofs);
-            self.totals = Totals::OpenedEarly { proofs, excluded };
-        }
-        if is_unanimous
-            && let (Totals::OpenedEarly { proofs, .. }, Above::Root(root)) = (&self.totals, &mut self.above)
-        {
-            root.set_source(*proofs);
-        }
-    }
-
     /// Adds up the dealings that the committee has agreed on.
-    fn add_columns(
+    fn add_columns<K: Field>(
         &mut self,
-        current: &Current,
-        context: &Context,
-        outcome: &Confirm,
-        columns: &mut Columns,
-    ) {
-        if let Above::Root(root) = &mut self.above
-            && root.set_source(outcome.proofs)
-        {
-            // A hostile network has overturned a unanimous report.
-            self.verdict = None;
-        }
-        if matches!(self.totals, Totals::OpenedEarly { proofs, .. } if proofs == outcome.proofs) {
-            return;
-        }
-        let sum = columns.sum(context, &outcome.excluded, &outcome.proofs);
-        self.masks = sum.as_ref().map(|sum| sum.masks(context));
-        if current.job.committee(self.place.committee).level == 0 {
-            let shares = sum.and_then(|mut sum| {
-                self.last_votes.add_to(context, &self.agreements.excluded, &mut sum.bits)?;
-                Some(current.tally.compress(&sum.bits))
-            });
-            let excluded = self.agreements.excluded.len();
-            self.totals =
-                shares.map_or(Totals::Done { excluded }, |shares| Totals::Ready { shares, excluded });
-        }
-    }
-
-    /// Keeps the columns as their dealers' last votes, if the plan needs those, and frees memory for the next dealing.
-    fn retire_columns(
-        &mut self,
+        code: &Code<K>,
         current: &Current,
         context: &Context,
         outcome: &Confirm,
         mut columns: Columns,
     ) {
-        let (plan, is_leaf) = (current.job.plan(), current.job.committee(self.place.committee).level == 0);
-        let buffers = match is_leaf && plan.keeps_last_votes() {
-            true => {
-                self.last_votes.replace(columns.into_counted(context, &outcome.excluded, &outcome.proofs))
-            }
-            false => columns.take_buffers(),
+        let (plan, pass, excluded) = (current.job.plan(), current.pass, self.agreements.excluded.len());
+        if plan.has_stand_in(pass.segment)
+            && !pass.has_stand_in
+            && self.last_votes.has_leaver(&self.agreements.excluded)
+        {
+            (self.totals, self.ending) = (Totals::Done { excluded }, Some(Ending::Again));
+            return;
+        }
+        let sum = columns.sum(context, &outcome.excluded, &outcome.proofs);
+        self.masks = sum.as_ref().map(|sum| sum.masks(context, code));
+        let is_leaf = self.sheet_below(current).is_none();
+        if is_leaf {
+            let counts = sum.and_then(|sum| self.count(code, current, sum.bits.into_vector()));
+            self.totals = Totals::Ready { counts, excluded };
+        }
+        let buffers = if is_leaf && plan.keeps_last_votes() {
+            let counted = columns.into_counted(context, &outcome.excluded, &outcome.proofs);
+            self.last_votes.replace(counted, current.tally.packing.rows())
+        } else {
+            columns.take_buffers()
         };
         // In a tree, the next dealing is too far off to hold memory for it.
-        if plan.tree().levels.len() == 1 {
+        if plan.tree().top() == 0 {
             self.agreements.buffers = buffers;
         }
     }
 
-    /// Reshares the totals to the parent, or opens them at the root.
-    fn send_totals(&mut self, current: &mut Current) {
-        let Totals::Ready { shares, excluded } = &mut self.totals else { return };
-        let (shares, excluded) = (std::mem::take(shares), *excluded);
-        self.totals = Totals::Done { excluded };
-        if let Above::Root(root) = &self.above {
-            self.open(current, &shares, root.source().expect("it is known once the totals are"));
-        } else if let Some((parent, masks)) =
-            current.job.committee(self.place.committee).parent.zip(self.masks.as_mut())
-        {
-            let code = current.job.code(parent);
-            let unused = masks.len() - code.tolerated * current.tally.blocks();
-            let bodies =
-                reshare(&code, &shares, &masks[unused..], Claim { excluded, history: current.history });
-            masks.truncate(unused);
-            current.send(
-                parent,
-                SeatId::all(code.members).zip(bodies).map(|(seat, body)| (seat, Kind::Up, body)).collect(),
-            );
+    /// Completes the shares of the summed `bits` with the leavers' votes.
+    fn count<K: Field>(
+        &self,
+        code: &Code<K>,
+        Current { tally, .. }: &Current,
+        mut bits: Wiped<K::Element>,
+    ) -> Option<Counts> {
+        let (excluded, mut stand_in) = (&self.agreements.excluded, None);
+        if tally.has_coins {
+            let coins = Wiped::from(bits[bits.len() - tally.packing.rows()..].to_vec());
+            let inside = self.last_votes.add_stand_ins(code, excluded, &mut bits[..tally.vote_rows()])?;
+            stand_in = Some([coins.into(), inside.into()]);
+        } else {
+            self.last_votes.add_to(code.field, excluded, &mut bits[..tally.vote_rows()])?;
         }
+        Some(Counts { totals: tally.compress(code.field, bits).into(), stand_in })
     }
 
-    fn open(&self, current: &mut Current, shares: &[F], source: Digest) {
-        let seats = current.job.committee(self.place.committee).seats();
-        let heeded = seats.filter(|seat| !self.agreements.given_up.contains(seat));
-        current.send(
-            self.place.committee,
-            heeded.map(|seat| (seat, Kind::Open, opening(shares, &source))).collect(),
-        );
+    /// Reshares the totals to the parent, or starts the root on them.
+    fn pass_on_totals<K: Field>(&mut self, code: &Code<K>, current: &mut Current) -> Result<(), Failure> {
+        let Totals::Ready { counts, excluded } = &mut self.totals else { return Ok(()) };
+        let (counts, excluded, committee) =
+            (counts.take(), *excluded, current.job.committee(self.place.committee));
+        self.totals = Totals::Done { excluded };
+        if current.pass.step == 0 {
+            self.absent = excluded;
+        }
+        let task = self.task(code, current);
+        if let Above::Root(root) = &mut self.above {
+            let (members, needed) = (code.members, code.members - current.job.plan().spare_root_members());
+            let stayed = members - self.agreements.given_up.len();
+            if stayed < needed {
+                return Err(Failure::TooFew { stayed, members, needed });
+            }
+            root.start(&task, counts.filter(|_| self.masks.is_some() || current.tally.circuit.is_none()));
+        } else if let Some(((parent, counts), masks)) = committee.parent.zip(counts).zip(self.masks.as_mut())
+        {
+            let (above, sheet) = (current.job.code(parent), current.tally.sheets[committee.level]);
+            let (masks, claim) = (
+                masks.take_random(above.tolerated * sheet.blocks),
+                Claim { excluded, history: current.history },
+            );
+            let bodies =
+                SeatId::all(above.members).zip(reshare(&above, sheet, counts.totals.view(), &masks, claim));
+            current.send(parent, bodies.map(|(seat, body)| (seat, Kind::Up, body)).collect());
+        }
+        Ok(())
     }
 
-    fn poll_verdict(&mut self, current: &Current) -> Option<Vec<u8>> {
-        let Current { job, tally, segment, pass, .. } = current;
-        match &mut self.above {
-            Above::Parent(from_parent) => from_parent
-                .poll_verdict(&job.code(job.committee(self.place.committee).parent?), tally.verdict_len()),
-            Above::Root(root) => {
-                let excluded = self.totals.sent()?;
-                let opened = root.poll_opened(&job.code(self.place.committee), tally)?;
-                Some(root.decide(job.codec(), tally, (segment, pass.step), opened, excluded))
+    fn poll_verdict<K: Field>(&mut self, code: &Code<K>, current: &mut Current) -> Option<Vec<u8>> {
+        let (job, task) = (current.job, self.task(code, current));
+        let root = match &mut self.above {
+            Above::Root(root) => root,
+            Above::Parent(from_parent) => {
+                let parent = job.code(job.committee(self.place.committee).parent?);
+                return from_parent.poll_verdict(&parent, current.tally.verdict_len());
+            }
+        };
+        let Totals::Done { excluded } = self.totals else { return None };
+        match root.poll(&task, self.masks.as_mut()) {
+            Progress::Waiting => None,
+            Progress::Sending(mut outgoing) => {
+                outgoing.retain(|(seat, ..)| !self.agreements.given_up.contains(seat));
+                current.send(self.place.committee, outgoing);
+                None
+            }
+            Progress::Decided(words) => {
+                if job.plan().has_stand_in(current.pass.segment) && code.slots == 1 {
+                    self.last_votes.narrow(code.field, &self.agreements.excluded, current.pass.step, &words);
+                }
+                Some(Verdict { excluded, words }.encode(current.tally.verdict_size))
             }
         }
     }
 
-    fn send_verdict(&self, current: &mut Current) {
+    fn send_verdict(&self, current: &mut Current, verdict: &[u8]) {
         let children = &current.job.committee(self.place.committee).children;
-        let Some(verdict) = self.verdict.as_ref().filter(|_| !children.is_empty()) else { return };
+        if children.is_empty() {
+            return;
+        }
         let share = verdict_share(&current.job.code(self.place.committee), self.place.seat, verdict);
         for &child in children {
             let seats = current.job.committee(child).seats();
@@ -302,14 +317,23 @@ impl Member {
             );
         }
     }
-}
 
-impl Totals {
-    /// The number of excluded parties, once there is nothing left to send.
-    fn sent(&self) -> Option<usize> {
-        match *self {
-            Self::OpenedEarly { excluded, .. } | Self::Done { excluded } => Some(excluded),
-            Self::AwaitingDealings | Self::AwaitingChildren(_) | Self::Ready { .. } => None,
+    fn task<'a, K: Field>(&self, code: &'a Code<K>, current: &'a Current) -> Task<'a, K> {
+        let Current { job, tally, segment, .. } = current;
+        let (first, polynomials) = (segment.coordinates.start, job.polynomials());
+        Task {
+            code,
+            seat: self.place.seat,
+            codec: job.codec(),
+            tally,
+            polynomials,
+            first,
+            absent: self.absent,
         }
+    }
+
+    /// The totals that its children hold, unless it sits in a leaf.
+    fn sheet_below(&self, current: &Current) -> Option<Sheet> {
+        Some(current.tally.sheets[current.job.committee(self.place.committee).level.checked_sub(1)?])
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! - [`Party`] is what users run. It checks the update, and uses the ledger.
 //! - [`Encrypted`] seals all messages from end to end.
-//! - [`Participant`] goes through the passes, and holds the party's votes and result.
+//! - [`Participant`] holds the party's votes and result.
+//! - A `Lane` goes through the passes of some of the segments.
 //! - A `Member` does the work of one of its seats.
 
 mod aborts;
@@ -10,6 +11,7 @@ mod agreements;
 mod current;
 mod encrypted;
 mod job;
+mod lane;
 mod member;
 mod participant;
 

@@ -1,27 +1,22 @@
-//! A party's way through all passes: the whole of Giskard's Algorithm 2, as one party sees it.
-//!
-//! A party has one seat in a leaf and at most one more above. It runs a [`Member`] for each, routes messages to
-//! them, and starts the next pass once both have the verdict.
+//! One party's whole run: its lanes side by side, and how it ends.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hushsum_math::Wiped;
 use serde::{Deserialize, Serialize};
 
 use super::aborts::Aborts;
-use super::current::{Current, Message};
-use super::member::Member;
+use super::current::Message;
+use super::lane::{Common, Lane};
 use super::{Aggregated, Job};
 use crate::committee::Failure;
-use crate::committee::agreement::round;
 use crate::committee::id::{PartyId, Place};
 use crate::committee::message::{Header, Kind};
 use crate::committee::plan::Pass;
-use crate::committee::rule::{Input, Verdict, Voter};
-use crate::committee::sharing::Context;
+use crate::committee::rule::{Input, Voter};
 use crate::crypto::Digest;
-use crate::{AggregationError, Envelope, Error, Identity, Machine, Rng, Time, wire};
+use crate::{AggregationError, Envelope, Error, Identity, Machine, OnExit, Rng, Time, wire};
 
 /// A party without its channels: its messages are not encrypted. A [`Party`](super::Party) adds those.
 pub struct Participant {
@@ -41,24 +36,16 @@ pub(super) struct State {
     pub restores: u64,
     rng: Rng,
     phase: Phase,
-    /// The hash of all verdicts so far.
-    history: Digest,
-    /// The leaf member first.
-    members: Vec<Member>,
+    /// The one in the leaf first.
+    places: Vec<Place>,
+    lanes: Vec<Lane>,
     voter: Voter,
-    /// The number of parties that the last verdict gave as excluded.
-    excluded: usize,
-    /// Messages that came for the next pass: the first of each kind from each sender.
-    early: BTreeMap<(PartyId, Header), Wiped<u8>>,
     aborts: Aborts,
-    /// When to stop waiting for a verdict. It is set once no agreement is running.
-    verdict_deadline: Option<Time>,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Phase {
-    Unstarted,
-    Running(Pass),
+    Running,
     /// The result is there to be taken.
     Finished,
     /// The error is there to be taken. Only a committee's failure is kept in a saved state.
@@ -76,21 +63,17 @@ impl Participant {
         input: Option<Input>,
         rng: Rng,
     ) -> Self {
-        let members = places.iter().map(|&place| Member::new(&job, place)).collect();
-        let (phase, voter) = (Phase::Unstarted, Voter::new(&job.session().layout));
-        let (restores, history, excluded, early, aborts, verdict_deadline) = Default::default();
+        let lanes = job.plan().schedule().firsts().map(|first| Lane::new(&job, places, first)).collect();
+        let (voter, aborts) = (Voter::new(&job.session().layout), Aborts::default());
         let state = State {
             me,
-            restores,
+            restores: 0,
             rng,
-            phase,
-            history,
-            members,
+            phase: Phase::Running,
+            places: places.into(),
+            lanes,
             voter,
-            excluded,
-            early,
             aborts,
-            verdict_deadline,
         };
         Self::resume(job, identity, input, state)
     }
@@ -99,145 +82,67 @@ impl Participant {
         Self { job, identity, input, state, outbox: Vec::new(), error: None }
     }
 
-    /// The current pass, and the hash of the verdicts before it.
-    pub fn position(&self) -> Option<(Pass, Digest)> {
-        if let Phase::Running(pass) = self.state.phase { Some((pass, self.state.history)) } else { None }
+    /// Each lane's current pass, and the hash of the verdicts before it.
+    pub fn positions(&self) -> impl Iterator<Item = (Pass, Digest)> {
+        self.state.lanes.iter().filter_map(|lane| Some((lane.pass?, lane.history)))
     }
 
-    /// Goes through as many passes as the messages allow.
-    fn run(&mut self, now: Time, mut inbox: Vec<Message>) -> Result<(), Error> {
-        let (job, identity) = (self.job.clone(), self.identity.clone());
-        let (mut next, mut is_new) = match self.state.phase {
-            Phase::Unstarted => (job.plan().schedule().first(), true),
-            Phase::Running(pass) => (Some(pass), false),
-            Phase::Finished | Phase::Failed(_) | Phase::Ended => return Ok(()),
-        };
-        while let Some(pass) = next {
-            let mut current = Current::new(&job, &identity, pass, self.state.history, now);
-            if is_new {
-                self.start_pass(&mut current)?;
-                let early = std::mem::take(&mut self.state.early).into_iter();
-                inbox.splice(..0, early.map(|((sender, header), body)| (sender, header, body)));
+    /// Gives each lane its messages.
+    fn run(&mut self, now: Time, inbox: Vec<Message>) -> Result<(), Error> {
+        let (job, State { me, rng, places, lanes, voter, aborts, .. }) = (&*self.job, &mut self.state);
+        let mut inboxes = Vec::from_iter((0..job.plan().schedule().lanes()).map(|_| Vec::new()));
+        for (party, header, body) in inbox {
+            if header.kind != Kind::Abort {
+                let lane = header.pass as usize % inboxes.len();
+                inboxes[lane].push((party, header, body));
+            } else if places.iter().any(|place| place.committee == header.committee) {
+                aborts.handle(job, header.committee, party, &body).map_err(AggregationError::from)?;
             }
-            let polled = self.poll_members(&mut current, std::mem::take(&mut inbox));
-            // What a member queued before the party failed may still let the others finish.
-            self.flush(&mut current);
-            polled.map_err(AggregationError::from)?;
-            if !self.end_pass(&current)? {
-                return Ok(self.await_verdict(&current).map_err(AggregationError::from)?);
-            }
-            (next, is_new) = (job.plan().schedule().next(pass), true);
         }
-        self.state.phase = Phase::Finished;
-        Ok(())
-    }
-
-    fn start_pass(&mut self, current: &mut Current) -> Result<(), Error> {
-        let state = &mut self.state;
-        (state.phase, state.verdict_deadline) = (Phase::Running(current.pass), None);
-        let planes = state.voter.vote(
-            current.job.codec(),
-            self.input.as_ref(),
-            &current.segment,
-            current.pass.step,
-        )?;
-        for member in &mut state.members {
-            member.start_pass(current, &planes, state.rng.secret());
+        let (identity, input, outbox) = (&*self.identity, self.input.as_ref(), &mut self.outbox);
+        let mut common = Common { job, identity, me: *me, input, rng, voter, outbox };
+        lanes.iter_mut().zip(inboxes).try_for_each(|(lane, inbox)| lane.run(&mut common, now, inbox))?;
+        if self.positions().next().is_none() {
+            self.check_lanes().map_err(AggregationError::from)?;
+            self.state.phase = Phase::Finished;
         }
         Ok(())
     }
 
-    /// Gives the members their messages, and those that they send to this party, until none has more to send.
-    fn poll_members(&mut self, current: &mut Current, mut inbox: Vec<Message>) -> Result<(), Failure> {
-        let contexts: Vec<Option<Context>> =
-            self.state.members.iter().map(|member| current.context(member.place.committee)).collect();
-        inbox.extend(self.flush(current));
-        loop {
-            inbox.into_iter().try_for_each(|message| self.route(current, &contexts, message))?;
-            for (member, context) in self.state.members.iter_mut().zip(&contexts) {
-                member.poll(current, context.as_ref())?;
-            }
-            if current.outbox.is_empty() {
-                return Ok(());
-            }
-            inbox = self.flush(current);
+    /// Each lane has its own agreements, so a party may count in some lanes only. That is as if it had left.
+    fn check_lanes(&self) -> Result<(), Failure> {
+        let (mut parties, tolerated) = (self.excluded(), self.job.plan().tree().tolerated);
+        if parties.len() > tolerated {
+            return Err(Failure::TooManyExcluded { parties, tolerated });
         }
+        parties.retain(|party| self.state.lanes.iter().any(|lane| !self.excluded_in(lane).contains(party)));
+        let may_go_on = parties.is_empty() || self.job.plan().on_exit() == OnExit::Continue;
+        if may_go_on { Ok(()) } else { Err(Failure::Left { parties }) }
     }
 
-    /// Moves the members' messages to the outbox, and returns those that are for this party itself.
-    fn flush(&mut self, current: &mut Current) -> Vec<Message> {
-        let own = current.outbox.extract_if(.., |(party, ..)| *party == self.state.me).collect();
-        self.outbox
-            .extend(current.outbox.drain(..).map(|(peer, header, body)| (peer, header.attach(body).into())));
-        own
+    /// The parties of this party's first committee that any lane has left out.
+    fn excluded(&self) -> Vec<usize> {
+        BTreeSet::from_iter(self.state.lanes.iter().flat_map(|lane| self.excluded_in(lane)))
+            .into_iter()
+            .collect()
     }
 
-    /// Gives a message to the member that it is for, if its sender may send it and it is timely.
-    fn route(
-        &mut self,
-        current: &Current,
-        contexts: &[Option<Context>],
-        (party, header, body): Message,
-    ) -> Result<(), Failure> {
-        let mut members = self.state.members.iter_mut().zip(contexts);
-        let Some((member, context)) = members.find(|(member, _)| member.place.committee == header.committee)
-        else {
-            return Ok(());
-        };
-        if header.kind == Kind::Abort {
-            return self.state.aborts.handle(current.job, header.committee, party, &body);
-        }
-        let Some(sender) = member.sender(current.job, party, header.kind) else { return Ok(()) };
-        match i64::from(header.pass) - i64::from(current.pass.index) {
-            0 => member.handle(current, context.as_ref(), sender, header.kind, body),
-            -1 => member.agreements.handle_trailing(current, sender, header.kind, body),
-            // Only these two kinds can honestly arrive a pass early.
-            1 if matches!(header.kind, Kind::Round(round::DEAL) | Kind::Up) => {
-                self.state.early.entry((party, header)).or_insert(body);
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Follows the verdict, if every member is done with the pass.
-    fn end_pass(&mut self, current: &Current) -> Result<bool, Error> {
-        let (state, Current { job, segment, pass, tally, .. }) = (&mut self.state, current);
-        let Some(verdicts) =
-            state.members.iter().map(|member| member.verdict(current)).collect::<Option<Vec<_>>>()
-        else {
-            return Ok(false);
-        };
-        let Verdict { excluded, words } = Verdict::decode(verdicts[0], tally.verdict_size);
-        (state.history, state.excluded) = (Verdict::extend(&state.history, verdicts[0]), excluded);
-        let voters = job.plan().parties().saturating_sub(excluded).max(1);
-        state.voter.follow(job.codec(), segment, pass.step, &words, voters)?;
-        Ok(true)
-    }
-
-    /// Bounds the wait for a verdict. In a tree, another committee's slowest agreement may hold it up.
-    fn await_verdict(&mut self, current: &Current) -> Result<(), Failure> {
-        if self.state.members.iter().any(|member| member.agreements.deadline().is_some()) {
-            return Ok(());
-        }
-        let deadline = *self.state.verdict_deadline.get_or_insert_with(|| {
-            let (timing, is_tree) =
-                (current.job.timing(0, current.pass), current.job.plan().tree().levels.len() > 1);
-            current.now + 2 * timing.first_wait + if is_tree { timing.worst_case() } else { Time::ZERO }
-        });
-        if current.now < deadline { Ok(()) } else { Err(Failure::NoVerdict) }
+    fn excluded_in(&self, Lane { members, .. }: &Lane) -> Vec<usize> {
+        self.job.committee(members[0].place.committee).parties_in(&members[0].agreements.excluded)
     }
 
     fn result(&mut self) -> Aggregated {
-        let (job, state) = (&self.job, &mut self.state);
-        let Member { place, agreements, .. } = &state.members[0];
-        let through_the_tree = job.plan().passes() * (2 * job.plan().tree().levels.len() - 1);
-        Aggregated {
-            value: state.voter.finish(&job.session().layout),
-            counted: job.plan().parties().saturating_sub(state.excluded),
-            excluded: job.committee(place.committee).parties_in(&agreements.excluded),
-            rounds: 1 + agreements.rounds + through_the_tree,
-        }
+        let (excluded, plan, lanes) = (self.excluded(), self.job.plan(), &self.state.lanes);
+        // A tree has one lane, whose verdicts count for all leaves.
+        let missing = if plan.tree().top() == 0 {
+            excluded.len()
+        } else {
+            lanes.iter().map(|lane| lane.excluded).sum()
+        };
+        let rounds =
+            lanes.iter().map(|lane| lane.members[0].agreements.rounds + lane.rounds).max().unwrap_or(0);
+        let value = self.state.voter.finish(&self.job.session().layout);
+        Aggregated { value, counted: plan.parties().saturating_sub(missing), excluded, rounds: 1 + rounds }
     }
 
     /// Ends with an error. If that is the committees' failure, the neighbours are told.
@@ -245,11 +150,8 @@ impl Participant {
         self.state.phase = Phase::Failed(None);
         if let Error::Aggregation(AggregationError::Committee(failure)) = &error {
             self.state.phase = Phase::Failed(Some(failure.clone()));
-            for committee in self
-                .state
-                .members
-                .iter()
-                .flat_map(|member| self.job.seating().neighbours(member.place.committee))
+            for committee in
+                self.state.places.iter().flat_map(|place| self.job.seating().neighbours(place.committee))
             {
                 let bytes =
                     Header { committee, pass: 0, kind: Kind::Abort }.attach(wire::encode(failure).into());
@@ -264,8 +166,7 @@ impl Participant {
     /// Wipes the secrets now, since a caller may keep a party that has ended.
     fn end(&mut self) {
         (self.state.phase, self.input, self.state.voter) = (Phase::Ended, None, Voter::default());
-        self.state.members.clear();
-        self.state.early.clear();
+        self.state.lanes.clear();
     }
 }
 
@@ -276,7 +177,9 @@ impl Machine for Participant {
         let parse = |Envelope { peer, bytes }| {
             Header::detach(bytes).map(|(header, body)| (PartyId(peer), header, body))
         };
-        if let Err(error) = self.run(now, inbox.into_iter().filter_map(parse).collect()) {
+        if matches!(self.state.phase, Phase::Running)
+            && let Err(error) = self.run(now, inbox.into_iter().filter_map(parse).collect())
+        {
             self.fail(error);
         }
     }
@@ -289,27 +192,27 @@ impl Machine for Participant {
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.position()?;
         self.state
-            .members
+            .lanes
             .iter()
-            .filter_map(|member| member.agreements.deadline())
-            .chain(self.state.verdict_deadline)
+            .filter_map(Lane::deadline)
             .min()
+            .filter(|_| matches!(self.state.phase, Phase::Running))
     }
 
     fn progress(&self) -> f64 {
-        match self.state.phase {
-            Phase::Unstarted => 0.0,
-            Phase::Running(pass) => f64::from(pass.index) / self.job.plan().passes() as f64,
-            Phase::Finished | Phase::Failed(_) | Phase::Ended => 1.0,
-        }
+        let slowest = self
+            .positions()
+            .map(|(pass, _)| pass.index)
+            .min()
+            .filter(|_| matches!(self.state.phase, Phase::Running));
+        slowest.map_or(1.0, |index| (f64::from(index) / self.job.plan().passes() as f64).min(1.0))
     }
 
     fn outcome(&mut self) -> Option<Result<Aggregated, Error>> {
         let outcome = match &mut self.state.phase {
             _ if !self.outbox.is_empty() => return None,
-            Phase::Unstarted | Phase::Running(_) | Phase::Ended => return None,
+            Phase::Running | Phase::Ended => return None,
             Phase::Finished => Ok(self.result()),
             Phase::Failed(failure) => {
                 let saved = failure.take().map_or(AggregationError::NoResult(self.state.me.0), Into::into);

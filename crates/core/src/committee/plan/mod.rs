@@ -2,31 +2,42 @@
 
 mod cost;
 mod cost_model;
+mod dealings;
 mod guarantees;
 pub mod lengths;
+mod opening;
 mod schedule;
 mod seating;
+mod segments;
 mod shape;
 mod sizing;
 mod tally;
 
 use std::sync::Arc;
 
-use hushsum_math::Code;
-use hushsum_math::proof::Shape;
 use serde::Serialize;
 
 pub use cost::Alternatives;
 use cost_model::Batched;
 pub use cost_model::CostModel;
+pub use lengths::{Format, Proof};
+pub use opening::Opening;
 pub use schedule::{Pass, Schedule};
 pub use seating::{Committee, Seating};
-pub use shape::TreeShape;
+pub use shape::{Size, TreeShape};
 pub use sizing::{MAX_MEMBERS, Sizing};
-pub use tally::Tally;
+pub use tally::{Sheet, Tally};
 
+use super::circuit::Circuit;
 use super::rule::{self, Definition, Resolution};
-use crate::{Cost, InputError, Layout, OnExit, Options, Rule, Seed};
+use crate::{Cost, InputError, Layout, OnExit, Options, Reveal, Rule, Seed, Setting};
+
+/// The bytes that are taken to cost as much time as one more hop: 25 ms at 20 Mbit/s.
+const HOP_BYTES: usize = 1 << 16;
+
+/// In a search of no more steps than these, a result at an end of a leaver's last interval is too likely by chance
+/// to tell anything.
+const STEPS_WITHOUT_STAND_IN: u32 = 6;
 
 /// Every parameter of a committee rule.
 #[derive(Debug, Clone, Serialize)]
@@ -37,18 +48,29 @@ pub struct Plan {
     keys: Resolution,
     clip: bool,
     on_exit: OnExit,
+    reveal: Option<Reveal>,
     seed: Seed,
     tree: TreeShape,
     failure_probability: f64,
     segments: usize,
     passes: usize,
+    lanes: usize,
+    pivots: usize,
     #[serde(skip)]
     definition: Arc<dyn Definition>,
+    /// The root's circuit without a stand-in and with one, unless it opens the totals.
+    #[serde(skip)]
+    circuits: Option<[Arc<Circuit>; 2]>,
+    #[serde(skip)]
+    sizing: Sizing,
     #[serde(skip)]
     schedule: Schedule,
-    /// The bytes of columns that a member may be dealt in one pass. It bounds the length of a segment.
+    /// The bytes of shares that a member may hold at once. It bounds the length of a segment.
     #[serde(skip)]
     column_bytes: usize,
+    /// The traffic that is worth as much as one hop.
+    #[serde(skip)]
+    hop_bytes: usize,
     #[serde(skip)]
     cost_model: &'static dyn CostModel,
 }
@@ -72,25 +94,54 @@ impl Plan {
         crate::plan::check(rule, parties, layout, options)?;
         sizing.check()?;
         let definition = rule::define(rule, parties, faulty, options)?;
+        let search = definition.reduction().as_search();
+        if search.is_none() && options.reveal.is_some() {
+            return Err(InputError::NotForRule { setting: Setting::Reveal, rule });
+        }
+        let reveal = search.map(|_| options.reveal.unwrap_or_default());
+        let hidden = search.filter(|_| reveal == Some(Reveal::Result));
+        let allows_small_field = sizing.allows_small_field && search.is_some();
         let draft = Self {
             rule,
             faulty,
-            rank: definition.reduction().ranks().map_or(parties / 2 + 1, |ranks| *ranks.end()),
+            rank: search.map_or(parties / 2 + 1, |search| *search.ranks().end()),
             keys: definition.resolution(),
             clip: options.clip,
             on_exit: options.on_exit.unwrap_or_default(),
+            reveal,
             seed: options.seed,
-            tree: TreeShape { parties, levels: vec![1], upper_members: parties, tolerated: faulty, slots: 1 },
+            tree: TreeShape::single(parties, Size { members: parties, tolerated: faulty, slots: 1 }),
             failure_probability: 0.0,
             segments: 0,
             passes: 0,
+            lanes: 1,
+            pivots: 1,
+            circuits: hidden
+                .map(|search| [false, true].map(|has_stand_in| Circuit::new(search, has_stand_in).into())),
+            sizing: Sizing { compares: hidden.is_some(), allows_small_field, ..sizing },
             schedule: Schedule::new(&*definition, layout),
-            definition,
             column_bytes: (layout.bytes() / 2).clamp(16 << 20, 128 << 20) as usize,
+            hop_bytes: HOP_BYTES,
             cost_model,
+            definition,
         };
-        let tree = sizing.cheapest(|tree| cost_model.effort(&draft.on(tree.clone())))?;
-        Ok(Self { failure_probability: tree.risk(faulty), ..draft.on(tree) })
+        draft.choose()
+    }
+
+    /// Chooses the tree, and then the width of the steps.
+    fn choose(&self) -> Result<Self, InputError> {
+        let narrow = Self { schedule: self.schedule.widened(1), ..self.clone() };
+        let tree = self.sizing.cheapest(|tree| self.cost_model.effort(&narrow.on(tree.clone())))?;
+        Ok(Self { failure_probability: tree.risk(self.faulty), ..narrow.on(tree).with_best_width() })
+    }
+
+    /// The plan for a transport on which a hop costs as much as `hop_bytes` of traffic, and a member may hold
+    /// `column_bytes` of shares to save hops. All parties must ask alike.
+    pub fn for_slow_rounds(&self, hop_bytes: usize, column_bytes: usize) -> Self {
+        // All lanes would share each exchange of such a transport anyway.
+        let (sizing, column_bytes) =
+            (Sizing { most_lanes: 1, ..self.sizing }, self.column_bytes.max(column_bytes));
+        Self { hop_bytes, column_bytes, sizing, ..self.clone() }.choose().expect("the same trees are safe")
     }
 
     /// What a run without faults costs.
@@ -107,43 +158,30 @@ impl Plan {
     pub(super) fn terms(&self) -> impl Serialize {
         #[rustfmt::skip]
         let Self {
-            rule, faulty, rank, keys, clip, on_exit, seed, tree, segments,
-            failure_probability: _, passes: _, definition: _, schedule: _, column_bytes: _, cost_model: _,
+            rule, faulty, rank, keys, clip, on_exit, reveal, seed, tree, segments, lanes, pivots, column_bytes, hop_bytes,
+            failure_probability: _, passes: _, definition: _, circuits: _, sizing: _, schedule: _, cost_model: _,
         } = self;
-        (rule, faulty, rank, keys, clip, on_exit, seed, tree, segments)
+        (
+            rule,
+            faulty,
+            rank,
+            keys,
+            clip,
+            on_exit,
+            reveal,
+            seed,
+            tree,
+            segments,
+            lanes,
+            pivots,
+            column_bytes,
+            hop_bytes,
+        )
     }
 
     /// Whether updates of this layout take the steps that were planned.
     pub(super) fn fits(&self, layout: &Layout) -> bool {
-        Schedule::new(&*self.definition, layout) == self.schedule.cut(usize::MAX)
-    }
-
-    /// The same rule on another tree, in segments that suit it.
-    fn on(&self, tree: TreeShape) -> Self {
-        // A large committee gets longer columns than its memory budget allows, or the proofs would outweigh them.
-        let rows = (self.column_bytes / (4 * tree.members(0)[1]))
-            .max(128 * (tree.tolerated + tree.slots).min(1 << 10));
-        let values = (rows / self.definition.reduction().planes()).max(1).saturating_mul(tree.slots);
-        Self { tree, ..self.cut(values) }
-    }
-
-    /// The same plan in segments of at most this many values.
-    fn cut(&self, values: usize) -> Self {
-        let schedule = self.schedule.cut(values);
-        Self { segments: schedule.segments(), passes: schedule.passes(), schedule, ..self.clone() }
-    }
-
-    /// The same plan in fewer, longer segments, if a member may hold this many bytes of columns in a pass.
-    /// It is for transports on which a round costs more than memory does. All parties must ask alike.
-    pub fn with_columns_of(&self, bytes: usize) -> Self {
-        Self { column_bytes: self.column_bytes.max(bytes), ..self.clone() }.on(self.tree.clone())
-    }
-
-    /// The same plan in segments of at most this many values, however short. Simulations cross the ends of
-    /// segments cheaply with it; otherwise it only costs rounds and proofs.
-    #[doc(hidden)]
-    pub fn with_segments_of(&self, values: std::num::NonZeroUsize) -> Self {
-        self.cut(values.get())
+        Schedule::new(&*self.definition, layout).is_like(&self.schedule)
     }
 
     /// The rule.
@@ -159,6 +197,31 @@ impl Plan {
     /// How many of them may be faulty.
     pub fn faulty(&self) -> usize {
         self.faulty
+    }
+
+    /// How many parties may be absent. In a single committee, that is fewer than [`faulty`](Self::faulty) if a
+    /// comparison needs their shares.
+    pub fn dropouts(&self) -> usize {
+        if self.tree.top() == 0 { self.faulty.min(self.spare_root_members()) } else { self.faulty }
+    }
+
+    /// The fewest parties that a result can cover.
+    pub fn minimum_cohort(&self) -> usize {
+        let in_each = if self.tree.top() == 0 { self.spare_root_members() } else { self.tree.tolerated };
+        self.parties() - self.tree.levels[0] * in_each
+    }
+
+    /// How many of the root's members may lie or be missing when it opens something.
+    #[doc(hidden)]
+    pub fn spare_root_members(&self) -> usize {
+        let root = self.tree.size(self.tree.top());
+        let dimension = if self.circuits.is_some() { root.product_dimension() } else { root.dimension() };
+        (root.members - dimension - root.tolerated).min(root.tolerated)
+    }
+
+    /// What each step opens, if the rule is a search.
+    pub fn reveal(&self) -> Option<Reveal> {
+        self.reveal
     }
 
     /// The rank that a search finds, counted from 1. For a median of an even number, it is the upper of the two.
@@ -203,40 +266,24 @@ impl Plan {
         &self.schedule
     }
 
-    /// Whether a step may end before its agreement has, which saves three of its five hops.
-    ///
-    /// That is safe where an exit fails the run. The same parties then count in all steps, so each step has only one
-    /// possible total, and the agreement only decides whether to fail. A segment's first step never overlaps: in a rule
-    /// of one step, a cheater could see the honest total before it deals.
-    #[doc(hidden)]
-    pub fn overlaps_steps(&self) -> bool {
-        self.on_exit == OnExit::Fail && self.tree.levels.len() == 1
-    }
-
     /// Whether members keep each dealer's last vote, to count it again if that dealer leaves.
     #[doc(hidden)]
     pub fn keeps_last_votes(&self) -> bool {
         self.on_exit == OnExit::Continue && self.passes > self.segments
     }
 
-    /// The arithmetic of one step of a segment.
+    /// Whether a stand-in takes over from a party that leaves in this segment.
     #[doc(hidden)]
-    pub fn tally(&self, segment: usize, step: u32) -> Tally {
-        Tally::new(self.definition.reduction(), &self.tree, self.schedule.active(segment, step))
+    pub fn has_stand_in(&self, segment: usize) -> bool {
+        let can_compute = self.circuits.is_some() && self.tree.top() == 0;
+        can_compute
+            && self.on_exit == OnExit::Continue
+            && self.schedule.steps(segment) > STEPS_WITHOUT_STAND_IN
     }
 
-    /// What each member of a committee deals in a step of a segment that has `steps` steps. Base
-    /// committees deal in every step; those above deal the random rows for all steps in the first; the
-    /// root of a tree deals nothing.
-    pub(super) fn dealing(&self, level: usize, members: usize, tally: &Tally, steps: u32) -> Option<Shape> {
-        let is_root = level + 1 == self.tree.levels.len();
-        let resharings = match level {
-            0 => usize::from(!is_root),
-            _ if is_root => return None,
-            _ => steps as usize,
-        };
-        let rate = Code::extraction_rate(self.tree.domain_size(), members, self.tree.tolerated);
-        let random_rows = (resharings * self.tree.tolerated * tally.blocks()).div_ceil(rate);
-        Some(Shape { bit_rows: if level == 0 { tally.bit_rows() } else { 0 }, random_rows })
+    /// The sizes and the arithmetic of one pass.
+    #[doc(hidden)]
+    pub fn tally(&self, pass: Pass) -> Tally {
+        Tally::new(self, pass)
     }
 }

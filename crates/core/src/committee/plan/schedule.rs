@@ -1,9 +1,11 @@
 //! The order of the work.
 //!
-//! The coordinates are cut into *segments* that fit in memory, and each segment goes through all its steps before the
-//! next one starts. One step of one segment is a *pass*.
+//! The coordinates are cut into *segments* that fit in memory. One step of one segment is a *pass*. A *lane* takes
+//! one segment through all its steps, and then the next. Several lanes run side by side, so that the link is busy
+//! with one while another waits for short messages.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,12 +15,14 @@ use crate::committee::rule::{Band, Definition, Segment};
 /// One step of one segment.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pass {
-    /// Its number in the whole aggregation.
+    /// Its number in the whole aggregation. The lanes take the numbers in turn.
     pub index: u32,
     /// Its segment.
     pub segment: usize,
     /// Its step in that segment.
     pub step: u32,
+    /// Whether a stand-in votes for parties that have left in this segment.
+    pub has_stand_in: bool,
 }
 
 /// The passes of an aggregation. Coordinates are sorted by their number of steps, most first, so those
@@ -28,6 +32,8 @@ pub struct Schedule {
     /// Numbers of steps, falling, each with the number of coordinates that take at least that many.
     at_least: Vec<(u32, usize)>,
     segment_len: usize,
+    lanes: usize,
+    width: u32,
 }
 
 impl Schedule {
@@ -42,13 +48,34 @@ impl Schedule {
             *total += count;
             Some((steps, *total))
         });
-        Self { at_least: running.collect(), segment_len: layout.values().max(1) }
+        Self { at_least: running.collect(), segment_len: layout.values().max(1), lanes: 1, width: 1 }
     }
 
-    /// The same in the fewest segments of even length that hold at most `most` coordinates.
-    pub(super) fn cut(&self, most: usize) -> Self {
+    /// The same in segments of even length that hold at most `most` coordinates, as many for each of the `lanes`.
+    pub(super) fn cut(&self, most: usize, lanes: usize) -> Self {
         let values = self.values().max(1);
-        Self { at_least: self.at_least.clone(), segment_len: values.div_ceil(values.div_ceil(most)) }
+        let segment_len = values.div_ceil(values.div_ceil(most).next_multiple_of(lanes));
+        Self { segment_len, lanes: lanes.min(values.div_ceil(segment_len)), ..self.clone() }
+    }
+
+    /// The same in steps that each settle this many bits.
+    pub(super) fn widened(&self, width: u32) -> Self {
+        Self { width, ..self.clone() }
+    }
+
+    /// Whether the other has as many coordinates for each number of steps.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        self.at_least == other.at_least
+    }
+
+    /// The number of lanes.
+    pub fn lanes(&self) -> usize {
+        self.lanes
+    }
+
+    /// The bits that a step of a search settles.
+    pub fn width(&self) -> u32 {
+        self.width
     }
 
     /// The number of coordinates.
@@ -69,7 +96,8 @@ impl Schedule {
             let end = values.clamp(coordinates.start, coordinates.end);
             Band { len: end - std::mem::replace(&mut start, end), steps }
         };
-        Segment { bands: self.at_least.iter().map(band).filter(|band| band.len > 0).collect(), coordinates }
+        let bands = self.at_least.iter().map(band).filter(|band| band.len > 0).collect();
+        Segment { bands, coordinates, width: self.width }
     }
 
     /// A segment's number of steps.
@@ -77,49 +105,62 @@ impl Schedule {
         self.segment(segment).steps()
     }
 
-    /// The length of each band of a segment that takes part in this step.
-    pub fn active(&self, segment: usize, step: u32) -> Vec<usize> {
-        self.segment(segment).bands.iter().filter(|band| band.steps > step).map(|band| band.len).collect()
+    /// The first pass of each lane. There is none if there are no coordinates.
+    pub fn firsts(&self) -> impl Iterator<Item = Pass> + use<> {
+        (0..self.lanes.min(self.segments())).map(|lane| Pass {
+            index: lane as u32,
+            segment: lane,
+            ..Pass::default()
+        })
     }
 
-    /// The first pass, unless there are no coordinates.
-    pub fn first(&self) -> Option<Pass> {
-        (self.values() > 0).then(Pass::default)
+    /// Whether a pass is the first of its lane.
+    pub fn is_first(&self, pass: Pass) -> bool {
+        (pass.index as usize) < self.lanes
     }
 
-    /// The pass after this one.
-    pub fn next(&self, Pass { index, segment, step }: Pass) -> Option<Pass> {
-        let (segment, step) =
-            if step + 1 < self.steps(segment) { (segment, step + 1) } else { (segment + 1, 0) };
-        (segment < self.segments()).then_some(Pass { index: index + 1, segment, step })
+    /// The pass after this one in its lane.
+    pub fn next(&self, pass: Pass) -> Option<Pass> {
+        let (index, segment) = (pass.index + self.lanes as u32, pass.segment + self.lanes);
+        if pass.step + 1 < self.steps(pass.segment) {
+            return Some(Pass { index, step: pass.step + 1, ..pass });
+        }
+        (segment < self.segments()).then_some(Pass { index, segment, ..Pass::default() })
     }
 
-    /// The number of passes.
+    /// The pass that takes the same step again, with a stand-in.
+    pub fn again(&self, pass: Pass) -> Pass {
+        Pass { index: pass.index + self.lanes as u32, has_stand_in: true, ..pass }
+    }
+
+    /// The number of passes, unless a step is taken again.
     pub fn passes(&self) -> usize {
-        self.alike_segments().map(|(segment, copies)| self.steps(segment) as usize * copies).sum()
+        self.alike_segments().map(|alike| self.steps(alike.start) as usize * alike.len()).sum()
     }
 
-    /// Each kind of segment, as one of them and their number.
-    pub fn alike_segments(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
+    /// The segments, in runs of those that are alike.
+    pub fn alike_segments(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let around = self
             .at_least
             .iter()
             .flat_map(|&(_, end)| [end / self.segment_len, end.div_ceil(self.segment_len)]);
-        let mut edges: Vec<usize> = std::iter::once(0).chain(around).collect();
-        edges.sort_unstable();
-        edges.dedup();
-        (1..edges.len()).map(move |at| (edges[at - 1], edges[at] - edges[at - 1]))
+        runs(around.collect())
     }
 
-    /// Each kind of step in a segment, as one of them and their number.
-    pub fn alike_steps(&self, segment: usize) -> impl Iterator<Item = (u32, usize)> {
-        let mut first = 0;
-        let kind = move |Band { steps, .. }| {
-            let step = std::mem::replace(&mut first, steps);
-            (step, (steps - step) as usize)
-        };
-        self.segment(segment).bands.into_iter().rev().map(kind)
+    /// The steps of a segment, in runs of those that are alike. The last step is like no other.
+    pub fn alike_steps(&self, segment: usize) -> impl Iterator<Item = Range<u32>> + use<> {
+        let segment = self.segment(segment);
+        let ends = segment.bands.iter().map(|band| band.steps.div_ceil(self.width));
+        runs(ends.chain([segment.steps() - 1]).collect())
     }
+}
+
+/// The ranges from zero to each of the `edges` in turn.
+fn runs<T: Copy + Ord + Default>(mut edges: Vec<T>) -> impl Iterator<Item = Range<T>> {
+    edges.push(T::default());
+    edges.sort_unstable();
+    edges.dedup();
+    (1..edges.len()).map(move |at| edges[at - 1]..edges[at])
 }
 
 #[cfg(test)]
@@ -134,22 +175,30 @@ mod tests {
             [("a", Tensor::from(vec![0f32; 50])), ("b", vec![0i64; 3].into()), ("c", vec![0u8; 20].into())];
         let layout = Update::new(tensors).unwrap().layout();
         let rule = define(Rule::Median, 4, 1, &Options { bits: Some(10), ..Options::default() }).unwrap();
-        for most in [1, 2, 3, 7, 53, 100] {
-            let schedule = Schedule::new(&*rule, &layout).cut(most);
+        for (most, lanes, width) in [(1, 1, 1), (2, 4, 1), (3, 2, 3), (7, 1, 4), (53, 3, 1), (100, 1, 7)] {
+            let schedule = Schedule::new(&*rule, &layout).cut(most, lanes).widened(width);
+            let size = |segment, step| {
+                let segment = schedule.segment(segment);
+                (segment.active(step).iter().sum::<usize>(), segment.places(step).len())
+            };
             let (mut walked, mut summed) = (BTreeMap::new(), BTreeMap::new());
-            for pass in std::iter::successors(schedule.first(), |&pass| schedule.next(pass)) {
-                *walked.entry(schedule.active(pass.segment, pass.step).iter().sum::<usize>()).or_insert(0) +=
-                    1;
+            for first in schedule.firsts() {
+                for pass in std::iter::successors(Some(first), |&pass| schedule.next(pass)) {
+                    assert_eq!(pass.index as usize % lanes, first.segment);
+                    *walked.entry(size(pass.segment, pass.step)).or_insert(0) += 1;
+                }
             }
-            for (segment, copies) in schedule.alike_segments() {
-                schedule.alike_steps(segment).for_each(|(step, steps)| {
-                    *summed.entry(schedule.active(segment, step).iter().sum()).or_insert(0) += copies * steps
-                });
+            for segments in schedule.alike_segments() {
+                for steps in schedule.alike_steps(segments.start) {
+                    *summed.entry(size(segments.start, steps.start)).or_insert(0) +=
+                        segments.len() * steps.len();
+                }
             }
             assert_eq!(walked, summed);
+            let steps = |bits: u32| bits.div_ceil(width) as usize;
             assert_eq!(
-                walked.iter().map(|(values, passes)| values * passes).sum::<usize>(),
-                3 * 64 + 50 * 10 + 20 * 8
+                walked.iter().map(|((values, _), passes)| values * passes).sum::<usize>(),
+                3 * steps(64) + 50 * steps(10) + 20 * steps(8)
             );
             assert_eq!(walked.values().sum::<usize>(), schedule.passes());
         }

@@ -48,11 +48,11 @@ impl Seating {
     pub fn new(shape: &TreeShape, seed: &Digest) -> Self {
         let (parties, levels) = (shape.parties, &shape.levels);
         let draw = |purpose, take| shuffle(seed, ("committees", purpose), parties, take);
-        let base = if levels.len() == 1 { (0..parties).collect() } else { draw(0, parties) };
-        let upper = draw(1, shape.upper_members * levels[1..].iter().sum::<usize>());
-        let mut groups = (0..levels[0])
-            .map(|at| &base[part(parties, levels[0], at)])
-            .chain(upper.chunks(shape.upper_members));
+        let lowest = if levels.len() == 1 { (0..parties).collect() } else { draw(0, parties) };
+        let upper = draw(1, shape.upper_seats());
+        let (middle, root) = upper.split_at(upper.len().saturating_sub(shape.size(shape.top()).members));
+        let leaves = (0..levels[0]).map(|at| &lowest[part(parties, levels[0], at)]);
+        let mut groups = leaves.chain(middle.chunks(shape.upper_members)).chain([root]);
 
         let (mut committees, mut places) = (Vec::<Committee>::new(), vec![[None; 2]; parties]);
         for (level, &count) in levels.iter().enumerate() {
@@ -102,13 +102,16 @@ fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::committee::plan::Size;
 
     #[test]
     fn everyone_has_one_base_seat_and_at_most_one_more() {
+        let (usual, root) =
+            (Size { members: 8, tolerated: 2, slots: 2 }, Size { members: 13, tolerated: 3, slots: 1 });
         let shape =
-            TreeShape { parties: 103, levels: vec![11, 4, 2, 1], upper_members: 8, tolerated: 2, slots: 2 };
+            TreeShape { levels: vec![11, 4, 2, 1], root: Some(root), ..TreeShape::single(103, usual) };
         let seating = Seating::new(&shape, &[1; 32]);
-        assert_eq!(PartyId::all(103).flat_map(|party| seating.places(party)).count(), 103 + 7 * 8);
+        assert_eq!(PartyId::all(103).flat_map(|party| seating.places(party)).count(), 103 + 6 * 8 + 13);
         for (id, committee) in CommitteeId::all(18).zip(&seating.committees) {
             assert!(shape.members(committee.level).contains(&committee.members.len()));
             assert_eq!(committee.parent.is_none(), id == CommitteeId(17));

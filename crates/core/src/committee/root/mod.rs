@@ -1,104 +1,233 @@
-//! From shared totals to a verdict: phase 3 of Giskard's Algorithm 2, without its noise, and line 17.
+//! From shared totals to a verdict: phase 3 and line 17 of Giskard's Algorithm 2. No noise is added.
 //!
-//! The members of the root committee send each other their shares, correct the errors, and let the rule decide. This is
-//! a state machine of its own, since it is the only place where anything is revealed.
+//! This is the only place where anything is revealed. The root either opens the totals, as the paper does, or runs
+//! a [`Circuit`] on them and opens only its output.
 //!
-//! A member may open its shares before its committee has agreed on whose dealings count, and again if the agreement
-//! turns out otherwise. So every opening names the *source* of its shares, and only those from the right source are
-//! decoded: a mixture could decode to anything.
+//! A gate is a multiplication of BGW, with packed shares and prepared masks. Each member computes its share of the
+//! gate's sum, which has twice the degree. It adds a zero row, which leaves nothing to see but the slots, and a random
+//! row, which hides those. The members open that, and take the random row off again, which leaves shares of the usual degree.
+//!
+//! Nothing here may start before the committee has agreed on whose dealings count. Until then honest members' shares
+//! may be of different rows, and the errors in a product would give them away.
+
+mod opening;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hushsum_math::{Code, Decoder, F, Wiped};
+use hushsum_math::{Code, Decoder, Elements, Field, Wiped};
 use serde::{Deserialize, Serialize};
 
+use super::circuit::{Circuit, Polynomials, half, input};
 use super::id::SeatId;
+use super::message::{Kind, Outgoing};
 use super::plan::Tally;
-use super::rule::{Codec, Segment, Verdict};
-use crate::crypto::Digest;
-use crate::wire;
+use super::rule::{Codec, Search};
+use super::sharing::Masks;
 
-/// The body of an opening. The source is the hash of the dealers' proofs or, in a tree, of all verdicts so far.
-pub fn opening(shares: &[F], source: &Digest) -> Wiped<u8> {
-    let mut body = Wiped::with_capacity(size_of_val(shares) + source.len() + wire::SPARE);
-    body.extend_from_slice(bytemuck::cast_slice(shares));
-    body.extend_from_slice(source);
-    body
+/// The public facts of one root member's pass.
+pub struct Task<'a, K: Field> {
+    /// The root's secret sharing.
+    pub code: &'a Code<K>,
+    /// The member's seat.
+    pub seat: SeatId,
+    /// The rule.
+    pub codec: Codec<'a>,
+    /// The sizes of the pass.
+    pub tally: &'a Tally,
+    /// The coefficients for the tally's circuit.
+    pub polynomials: &'a Polynomials,
+    /// The pass's first coordinate.
+    pub first: usize,
+    /// The parties that have no vote in this segment.
+    pub absent: usize,
+}
+
+/// A member's shares of what a pass has added up.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Counts {
+    /// The totals.
+    pub totals: Elements,
+    /// With a stand-in, the circuit's inputs `COINS` and `INSIDE`.
+    pub stand_in: Option<[Elements; 2]>,
+}
+
+/// What a root member did when it was polled.
+pub enum Progress {
+    /// Nothing, since it waits for shares.
+    Waiting,
+    /// It has these messages for the members.
+    Sending(Outgoing),
+    /// It has the words of the verdict, and has sent all that it owes.
+    Decided(Vec<u64>),
 }
 
 /// One root member's way to each verdict.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Root {
-    /// The right source in this pass, once it is known.
-    source: Option<Digest>,
-    /// The openings that have not been sorted by source yet, by sender and source.
-    received: BTreeMap<(SeatId, Digest), Wiped<u8>>,
-    decoder: Decoder,
+    /// The layer that is being opened, and how far that is. It is `None` before the start.
+    position: Option<(usize, State)>,
+    wires: Vec<Elements>,
+    /// The random rows on the layer's products.
+    mask: Elements,
+    /// The shares that have come for each hop. Other members may be many hops ahead.
+    received: BTreeMap<u16, Decoder>,
     /// The seats that have sent a wrong share, in any pass.
     liars: BTreeSet<usize>,
-    /// The parties that have no vote in this segment. One that leaves after the first step keeps its last vote.
-    absent: usize,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+enum State {
+    Sending,
+    Relaying,
+    Receiving,
 }
 
 impl Root {
-    /// Forgets the openings of the last pass. The new one's `source` may be known already.
-    pub fn start_pass(&mut self, source: Option<Digest>) {
-        (self.source, self.received, self.decoder) = (source, BTreeMap::new(), Decoder::default());
+    /// Forgets the last pass.
+    pub fn start_pass(&mut self) {
+        *self = Self { liars: std::mem::take(&mut self.liars), ..Self::default() };
     }
 
-    /// Takes a member's opening. No honest member sends more than two in a pass.
-    pub fn handle(&mut self, tally: &Tally, sender: SeatId, mut body: Wiped<u8>) {
-        let earlier = self.received.range((sender, [0; 32])..=(sender, [u8::MAX; 32])).count();
-        if let Some(source) =
-            body.pop_chunk().filter(|_| earlier < 2 && body.len() == size_of::<F>() * tally.rows())
-        {
-            self.received.entry((sender, source)).or_insert(body);
+    /// Takes a member's first message for a hop, unless its layer is over.
+    pub fn handle<K: Field>(&mut self, field: K, tally: &Tally, sender: SeatId, hop: u16, body: &[u8]) {
+        let is_over = self.position.is_some_and(|(layer, _)| usize::from(hop / 2) < layer);
+        if let Some(len) = tally.hop_len(hop).filter(|_| !is_over) {
+            self.received.entry(hop).or_default().add(field, sender.0, body, len);
         }
     }
 
-    /// Names the right source. Returns whether that overturns an earlier one, whose verdict is then void.
-    pub fn set_source(&mut self, source: Digest) -> bool {
-        let is_overturned = self.source.replace(source).is_some_and(|earlier| earlier != source);
-        if is_overturned {
-            self.decoder = Decoder::default();
+    /// Starts from this member's shares. A member that has none can still learn the verdict from the others.
+    pub fn start<K: Field>(&mut self, task: &Task<K>, counts: Option<Counts>) {
+        let (openings, field) = (&task.tally.openings, task.code.field);
+        let Some(Counts { mut totals, stand_in }) = counts else {
+            let is_relayed = openings[openings.len() - 1].relayed_rows.is_some();
+            self.position =
+                Some((openings.len() - 1, if is_relayed { State::Relaying } else { State::Receiving }));
+            return;
+        };
+        self.position = Some((0, State::Sending));
+        let Some((circuit, search)) = task.comparison() else { return self.wires = vec![totals] };
+
+        // The circuit compares with the rank among all parties, so the count makes up for the absent ones.
+        let head_start = field.element(search.votes_needed(0) - search.votes_needed(task.absent));
+        field.add_constant(totals.view_mut(), field.add(head_start, circuit.centring(field)));
+        if search.has_phantom(task.absent) {
+            let (mut votes, rows) = (vec![0; task.tally.values], task.tally.root().rows);
+            Search::add_phantom(task.codec, task.first, &mut votes);
+            let shares =
+                task.code.encode_public(&field.elements(&task.tally.at_root(&votes)), rows, [task.seat.0]);
+            totals.view_mut().chunks_mut(rows).for_each(|counts| field.add_to(counts, &shares));
         }
-        is_overturned
-    }
-
-    /// The right source, once it is known.
-    pub fn source(&self) -> Option<Digest> {
-        self.source
-    }
-
-    /// The secrets that were opened, once enough shares from the right source agree.
-    pub fn poll_opened(&mut self, code: &Code, tally: &Tally) -> Option<Wiped<F>> {
-        let right = self.source?;
-        for ((sender, source), shares) in std::mem::take(&mut self.received) {
-            if source == right {
-                self.decoder.add(sender.0, shares, tally.rows());
-            }
+        self.wires = vec![Elements::default(); circuit.wires()];
+        self.wires[input::COUNT] = totals;
+        if let Some([mut coins, inside]) = stand_in {
+            field.add_constant(coins.view_mut(), circuit.centring(field));
+            (self.wires[input::COINS], self.wires[input::INSIDE]) = (coins, inside);
         }
-        self.decoder.decode(code, code.slots, &mut self.liars)
     }
 
-    /// The encoded verdict on those secrets, in a step of this segment after which so many parties are `excluded`.
-    pub fn decide(
+    /// Does the next thing that is due. It takes every hop in turn, even if the last could be decoded already,
+    /// since slower members may need its shares. There must be `masks` if the circuit was given shares.
+    pub fn poll<K: Field>(&mut self, task: &Task<K>, mut masks: Option<&mut Masks>) -> Progress {
+        let Task { code, tally, seat, .. } = *task;
+        while let Some((layer, state)) = self.position {
+            let (opening, first_hop) = (tally.openings[layer], 2 * layer as u16);
+            let (hop, bodies, next) = match state {
+                State::Sending => {
+                    let shares = match task.comparison().zip(masks.as_deref_mut()) {
+                        Some(((circuit, _), masks)) => self.masked_sums(task, circuit, layer, masks),
+                        None => self.wires.pop().expect("it started from the totals").into_vector(),
+                    };
+                    let next =
+                        if opening.relayed_rows.is_some() { State::Relaying } else { State::Receiving };
+                    (first_hop, opening::send(code, opening, &shares), next)
+                }
+                State::Relaying => {
+                    let first = self.received.entry(first_hop).or_default();
+                    let Some(bodies) = opening::relay(code, opening, first, &mut self.liars) else { break };
+                    (first_hop + 1, bodies, State::Receiving)
+                }
+                State::Receiving => {
+                    let last = self
+                        .received
+                        .entry(first_hop + u16::from(opening.relayed_rows.is_some()))
+                        .or_default();
+                    let Some(opened) = opening::receive(code, opening, seat, last, &mut self.liars) else {
+                        break;
+                    };
+                    if layer + 1 == tally.openings.len() {
+                        self.start_pass();
+                        return Progress::Decided(task.decide(opened));
+                    }
+                    self.unmask(task, layer, opened);
+                    continue;
+                }
+            };
+            self.position = Some((layer, next));
+            let addressed =
+                SeatId::all(code.members).zip(bodies).map(|(seat, body)| (seat, Kind::Open(hop), body));
+            return Progress::Sending(addressed.collect());
+        }
+        Progress::Waiting
+    }
+
+    /// This member's shares of a layer's sums, under fresh masks.
+    fn masked_sums<K: Field>(
         &mut self,
-        codec: Codec,
-        tally: &Tally,
-        (segment, step): (&Segment, u32),
-        opened: Wiped<F>,
-        excluded: usize,
-    ) -> Vec<u8> {
-        if step == 0 {
-            self.absent = excluded;
+        task: &Task<K>,
+        circuit: &Circuit,
+        layer: usize,
+        masks: &mut Masks,
+    ) -> Wiped<K::Element> {
+        let (field, gates, rows) = (task.code.field, &circuit.layers[layer], task.tally.openings[layer].rows);
+        let (mut sums, wire_len) = (masks.take_zero(rows), task.tally.pivots() * task.tally.root().rows);
+        if layer + 1 == circuit.layers.len() {
+            // Only the sum over all pivots is opened. Single answers would show a cheater every rank in the bracket.
+            let mut answers = Wiped::zeros(wire_len);
+            circuit.evaluate(field, task.polynomials, &gates[0], &self.wires, &mut answers);
+            answers.chunks(rows).for_each(|answers| field.add_to(&mut sums, answers));
+            return sums;
         }
-        let words = codec.rule.reduction().decide(
-            codec,
-            segment.coordinates.start,
-            tally.totals(opened),
-            self.absent,
-        );
-        Verdict { excluded, words }.encode(tally.verdict_size)
+        self.mask = masks.take_random::<K::Element>(rows).into();
+        field.add_to(&mut sums, self.mask.view());
+        for (gate, sum) in gates.iter().zip(sums.chunks_mut(wire_len)) {
+            circuit.evaluate(field, task.polynomials, gate, &self.wires, sum);
+        }
+        sums
+    }
+
+    /// Ends a layer of multiplications, by taking the random rows off what was `opened`.
+    fn unmask<K: Field>(&mut self, task: &Task<K>, layer: usize, mut opened: Wiped<K::Element>) {
+        let (field, (circuit, _)) =
+            (task.code.field, task.comparison().expect("only a circuit has more layers"));
+        field.add_scaled(&mut opened, std::mem::take(&mut self.mask).view(), field.neg(field.element(1)));
+        let gates = &circuit.layers[layer];
+        for (gate, shares) in gates.iter().zip(opened.chunks(opened.len() / gates.len())) {
+            self.wires[gate.output] = Wiped::from(shares.to_vec()).into();
+        }
+        self.received.retain(|&hop, _| usize::from(hop / 2) > layer);
+        self.position = Some((layer + 1, State::Sending));
+    }
+}
+
+impl<K: Field> Task<'_, K> {
+    fn comparison(&self) -> Option<(&Circuit, &Search)> {
+        self.tally.circuit.as_deref().zip(self.codec.rule.reduction().as_search())
+    }
+
+    /// The words of the verdict, from what the last layer has `opened`.
+    fn decide(&self, mut opened: Wiped<K::Element>) -> Vec<u64> {
+        let (codec, tally, field) = (self.codec, self.tally, self.code.field);
+        if self.comparison().is_none() {
+            return codec.rule.reduction().decide(
+                codec,
+                self.first,
+                tally.totals(field.numbers(&opened)),
+                self.absent,
+            );
+        }
+        // Each pivot has added 1/2 or -1/2.
+        field.add_constant(&mut opened, half(field, tally.pivots()));
+        Search::verdict(&tally.totals(field.numbers(&opened))[0].totals, tally.width)
     }
 }

@@ -128,6 +128,6 @@ pub struct Description {
     pub method: String,
     /// "In each coordinate, the result ..."
     pub promise: String,
-    /// "The root committee also learns ..."
+    /// "The root committee also learns ...", if it opens the totals.
     pub reveals: &'static str,
 }

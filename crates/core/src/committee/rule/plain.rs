@@ -13,7 +13,11 @@ pub fn plain(rule: &dyn Definition, layout: &Layout, inputs: Inputs) -> Result<U
     let parties: Vec<Input> =
         inputs.updates.par_iter().map(|update| Input::new(rule, update.clone())).collect();
     // Deriving an id takes a pass over all inputs, and only the coins depend on it.
-    let id = if rule.reduction().needs_coins(0) { inputs.id() } else { String::new() };
+    let id = if rule.reduction().as_search().is_some_and(|search| search.has_phantom(0)) {
+        inputs.id()
+    } else {
+        String::new()
+    };
     let codec = Codec { rule, layout, base: inputs.base, coins: &Noise::coins(&id, layout, inputs.base) };
 
     let compute = |(&block, out): (&Block, &mut [u8])| {

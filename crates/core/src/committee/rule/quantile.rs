@@ -130,16 +130,15 @@ impl Definition for Quantile {
     fn describe(&self, faulty: usize) -> Description {
         let (rank, bracket) = (self.search.describe_rank(), self.search.describe_bracket(faulty));
         let (method, promise) = match self.floats {
-            Floats::Leading(64) => (
-                format!("an exact search for {rank}, one step for each bit of a value"),
-                format!("lies {bracket}"),
-            ),
+            Floats::Leading(64) => {
+                (format!("an exact search for {rank}, bit by bit"), format!("lies {bracket}"))
+            }
             Floats::Leading(bits) => (
                 format!("a search for the leading {bits} bits of the value of {rank}"),
                 format!("lies {bracket}, with floats rounded to their leading {bits} bits"),
             ),
             Floats::Cell { grid, .. } => (
-                format!("a search for {rank} within ±{:?}, in {} steps", grid.range, grid.bits),
+                format!("a search for {rank} within ±{:?}, to {} bits", grid.range, grid.bits),
                 format!(
                     "lies {bracket}, give or take {:.1e}, or twice that at the ends of the range",
                     grid.step() / 2.0

@@ -1,13 +1,13 @@
 //! The interface of the ways to combine keys, and what passes through it.
 
 use std::fmt::Debug;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use hushsum_math::{Wiped, pack};
 
-use super::Codec;
 use super::codec::Block;
 use super::voter::Planes;
+use super::{Codec, Search};
 use crate::InputError;
 use crate::crypto::{Digest, hash};
 
@@ -15,14 +15,14 @@ use crate::crypto::{Digest, hash};
 ///
 /// Bits are handled in *planes*: one bit for each coordinate, 64 to a word.
 pub trait Reduction: Debug + Sync {
-    /// The steps that keys of this many bits take.
+    /// The steps that keys of this many bits take, unless the steps are wide.
     fn steps(&self, key_bits: u32) -> u32;
 
     /// The planes that a party deals in one step. Together they make one number for each coordinate.
     fn planes(&self) -> usize;
 
     /// At each party: the planes to deal in a step, the lowest first.
-    fn vote(&self, keys: &Planes, step: u32) -> Vec<Wiped<u64>>;
+    fn vote(&self, keys: &Planes, segment: &Segment, step: u32) -> Vec<Wiped<u64>>;
 
     /// At the root: the words of the verdict, from the totals of those numbers. The first total is that of the
     /// coordinate `first`, and this many parties are `absent`.
@@ -44,14 +44,9 @@ pub trait Reduction: Debug + Sync {
         outcome: &mut [u64],
     ) -> Result<(), InputError>;
 
-    /// The ranks, counted from 1, that the outcome may have among all keys, if it is one of them.
-    fn ranks(&self) -> Option<RangeInclusive<usize>> {
+    /// The search, if that is what it is. Only a search can keep its totals hidden.
+    fn as_search(&self) -> Option<&Search> {
         None
-    }
-
-    /// Whether public coins affect the outcome, if this many parties are `absent`.
-    fn needs_coins(&self, _absent: usize) -> bool {
-        false
     }
 }
 
@@ -65,6 +60,8 @@ pub struct Segment {
     pub coordinates: Range<usize>,
     /// The same coordinates, grouped by the steps that they take. Those that take most come first.
     pub bands: Vec<Band>,
+    /// The bits of the outcome that one step of a search settles. A *wide* step settles several, with more pivots.
+    pub width: u32,
 }
 
 /// Consecutive coordinates that take the same number of steps.
@@ -72,14 +69,24 @@ pub struct Segment {
 pub struct Band {
     /// How many there are.
     pub len: usize,
-    /// Their steps.
+    /// Their steps, if those are not wide.
     pub steps: u32,
 }
 
 impl Segment {
     /// The steps of its first band, which takes the most.
     pub fn steps(&self) -> u32 {
-        self.bands[0].steps
+        self.bands[0].steps.div_ceil(self.width)
+    }
+
+    /// The places of the bits that a step settles, counted from the top of a key.
+    pub fn places(&self, step: u32) -> Range<u32> {
+        step * self.width..self.bands[0].steps.min((step + 1) * self.width)
+    }
+
+    /// The length of each band that takes part in a step.
+    pub fn active(&self, step: u32) -> Vec<usize> {
+        self.bands.iter().filter(|band| band.steps > step * self.width).map(|band| band.len).collect()
     }
 }
 

@@ -72,8 +72,41 @@ impl Search {
         self.rank.map_or((self.parties.div_ceil(2), self.parties / 2 + 1), |rank| (rank, rank))
     }
 
+    /// The ranks, counted from 1, that the outcome may have among all keys.
+    pub fn ranks(&self) -> RangeInclusive<usize> {
+        let (lowest, highest) = self.bounds();
+        lowest..=highest
+    }
+
+    /// Whether the phantom votes, if this many parties are `absent`.
+    pub fn has_phantom(&self, absent: usize) -> bool {
+        self.rank.is_none() && self.parties.saturating_sub(absent).is_multiple_of(2)
+    }
+
+    /// The voters if nobody is absent, the phantom included.
+    pub fn most_votes(&self) -> usize {
+        self.parties + usize::from(self.has_phantom(0))
+    }
+
+    /// Adds the phantom's votes to the `counts`, of which the first is that of the coordinate `first`.
+    pub fn add_phantom(codec: Codec, first: usize, counts: &mut [u32]) {
+        for block in codec.blocks(first..first + counts.len()) {
+            let votes = phantom_votes(codec, block);
+            let counts = counts[block.coordinate - first..][..block.len].iter_mut().zip(&votes);
+            vectorized(
+                #[inline(always)]
+                || counts.for_each(|(count, vote)| *count += vote),
+            );
+        }
+    }
+
+    /// The verdict on a step of this `width`, from the number of its pivots that each outcome lies `above`.
+    pub fn verdict(above: &[u32], width: u32) -> Vec<u64> {
+        (0..width).rev().flat_map(|place| bits::plane(above, place)).collect()
+    }
+
     /// The least count that picks the lower half, the phantom's vote included.
-    fn votes_needed(&self, absent: usize) -> u32 {
+    pub fn votes_needed(&self, absent: usize) -> u32 {
         let needed = match self.rank {
             None => self.parties.saturating_sub(absent) / 2 + 1,
             // An absent party is half a vote, so that it drags a quantile to neither side.
@@ -92,24 +125,29 @@ impl Reduction for Search {
         1
     }
 
-    /// A key is at most the pivot if it lies below the interval, or inside it with a 0 in this step's place.
-    fn vote(&self, keys: &Planes, step: u32) -> Vec<Wiped<u64>> {
-        let words = keys.plane(step).iter().zip(&*keys.below).zip(&*keys.inside);
-        vec![words.map(|((bit, below), inside)| below | inside & !bit).collect::<Vec<_>>().into()]
+    /// A key is at most a pivot if it lies below the interval, or inside it with bits in this step's places that
+    /// are at most the pivot's. The pivots are all such bits but the highest.
+    fn vote(&self, keys: &Planes, segment: &Segment, step: u32) -> Vec<Wiped<u64>> {
+        let places = segment.places(step);
+        let vote = |pivot: u64| {
+            let mut votes = Wiped::from(vec![u64::MAX; keys.below.len()]);
+            for (power, place) in places.clone().rev().enumerate() {
+                let is_set = (pivot >> power & 1).wrapping_neg();
+                let words = votes.iter_mut().zip(keys.plane(place));
+                words.for_each(|(vote, bit)| *vote = *vote & !bit | is_set & (*vote | !bit));
+            }
+            let words = votes.iter_mut().zip(keys.below.iter().zip(&*keys.inside));
+            words.for_each(|(vote, (below, inside))| *vote = below | inside & *vote);
+            votes
+        };
+        (0..(1 << places.len()) - 1).map(vote).collect()
     }
 
     /// One bit for each coordinate, set if the search goes on in the upper half.
     fn decide(&self, codec: Codec, first: usize, mut totals: Vec<Limb>, absent: usize) -> Vec<u64> {
         let counts = &mut totals[0].totals;
-        if self.needs_coins(absent) {
-            for block in codec.blocks(first..first + counts.len()) {
-                let votes = phantom_votes(codec, block);
-                let counts = counts[block.coordinate - first..][..block.len].iter_mut().zip(&votes);
-                vectorized(
-                    #[inline(always)]
-                    || counts.for_each(|(count, vote)| *count += vote),
-                );
-            }
+        if self.has_phantom(absent) {
+            Self::add_phantom(codec, first, counts);
         }
         bits::below(counts, self.votes_needed(absent))
     }
@@ -119,7 +157,9 @@ impl Reduction for Search {
     }
 
     fn follow(&self, keys: &mut Planes, segment: &Segment, step: u32, verdict: &[u64]) -> Option<Wiped<u64>> {
-        keys.settle(step, verdict);
+        let places = segment.places(step);
+        let planes = verdict.chunks(verdict.len() / places.len());
+        places.zip(planes).for_each(|(place, upper)| keys.settle(place, upper));
         if step + 1 < segment.steps() {
             return None;
         }
@@ -139,7 +179,7 @@ impl Reduction for Search {
         keys_of: KeysOf,
         outcome: &mut [u64],
     ) -> Result<(), InputError> {
-        let (bits, has_phantom) = (codec.key_bits(block), self.needs_coins(0));
+        let (bits, has_phantom) = (codec.key_bits(block), self.has_phantom(0));
         let mut table = Table::new(self.parties + usize::from(has_phantom), block.len, bits);
         let keys = &mut [0; BLOCK][..block.len];
         for party in 0..self.parties {
@@ -157,13 +197,8 @@ impl Reduction for Search {
         Ok(())
     }
 
-    fn ranks(&self) -> Option<RangeInclusive<usize>> {
-        let (lowest, highest) = self.bounds();
-        Some(lowest..=highest)
-    }
-
-    fn needs_coins(&self, absent: usize) -> bool {
-        self.rank.is_none() && self.parties.saturating_sub(absent).is_multiple_of(2)
+    fn as_search(&self) -> Option<&Search> {
+        Some(self)
     }
 }
 

@@ -54,7 +54,7 @@ impl Definition for Sign {
 
     fn describe(&self, faulty: usize) -> Description {
         Description {
-            method: "a search for the sign of the median, in 2 steps".into(),
+            method: "a search for the sign of the median".into(),
             promise: format!("is the sign of a value {}: -1, 0 or 1", self.0.describe_bracket(faulty)),
             reveals: "how many values are positive and, where most are not, how many are negative",
         }

@@ -41,7 +41,7 @@ impl Reduction for Sum {
         self.key_bits as usize
     }
 
-    fn vote(&self, keys: &Planes, _: u32) -> Vec<Wiped<u64>> {
+    fn vote(&self, keys: &Planes, _: &Segment, _: u32) -> Vec<Wiped<u64>> {
         (0..self.key_bits).rev().map(|place| keys.plane(place).to_vec().into()).collect()
     }
 

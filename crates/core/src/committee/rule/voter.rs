@@ -2,6 +2,8 @@
 //!
 //! These are lines 5 and 20 of Giskard's Algorithm 2.
 
+use std::collections::BTreeMap;
+
 use hushsum_math::Wiped;
 use hushsum_math::bits::transpose;
 use rayon::prelude::*;
@@ -12,10 +14,11 @@ use super::{Codec, Input, Segment};
 use crate::encoding::{BLOCK, first_error};
 use crate::{InputError, Layout, Update};
 
-/// A party's keys in the current segment, and its result so far.
+/// A party's keys in each segment that is under way, and its result so far.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Voter {
-    keys: Planes,
+    /// By the segment's first coordinate.
+    keys: BTreeMap<usize, Planes>,
     /// The bytes of each tensor.
     result: Vec<Vec<u8>>,
 }
@@ -23,7 +26,7 @@ pub struct Voter {
 impl Voter {
     /// One that has not voted yet.
     pub fn new(layout: &Layout) -> Self {
-        Self { keys: Planes::default(), result: layout.buffers() }
+        Self { keys: BTreeMap::new(), result: layout.buffers() }
     }
 
     /// The planes to deal in a step, the lowest first. A voter without an input only follows the verdicts.
@@ -42,9 +45,17 @@ impl Voter {
                 let each = (&blocks, split(&blocks, &mut keys)).into_par_iter().with_min_len(GRAIN);
                 each.try_for_each(|(&block, keys)| codec.encode(input, block, keys))?;
             }
-            self.keys = Planes::new(keys, segment.steps() as usize * reduction.planes());
+            let planes = Planes::new(keys, segment.bands[0].steps as usize * reduction.planes());
+            self.keys.insert(segment.coordinates.start, planes);
         }
-        Ok(reduction.vote(&self.keys, step))
+        Ok(reduction.vote(&self.keys[&segment.coordinates.start], segment, step))
+    }
+
+    /// The *spare vote* for a stand-in: the opposite of a search's `vote` where the key lies inside the interval,
+    /// and else the same.
+    pub fn spare_vote(&self, segment: &Segment, vote: &[u64]) -> Wiped<u64> {
+        let inside = &self.keys[&segment.coordinates.start].inside;
+        Vec::from_iter(vote.iter().zip(&**inside).map(|(vote, inside)| vote ^ inside)).into()
     }
 
     /// Follows the `verdict` on a step in which this many `voters` counted.
@@ -56,9 +67,11 @@ impl Voter {
         verdict: &[u64],
         voters: usize,
     ) -> Result<(), InputError> {
-        let Some(mut outcome) = codec.rule.reduction().follow(&mut self.keys, segment, step, verdict) else {
+        let keys = self.keys.get_mut(&segment.coordinates.start).expect("it has voted");
+        let Some(mut outcome) = codec.rule.reduction().follow(keys, segment, step, verdict) else {
             return Ok(());
         };
+        self.keys.remove(&segment.coordinates.start);
         let blocks = codec.blocks(segment.coordinates.clone());
         let each = (&blocks, split(&blocks, &mut outcome), codec.outputs(&blocks, &mut self.result));
         let each = each.into_par_iter().with_min_len(GRAIN);

@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use hushsum_math::{F, Wiped, vector};
+use hushsum_math::{Code, Elements, Field, Wiped};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Checked, Checker, Context};
+use super::{Checked, Checker, Context, Masks};
 use crate::committee::id::SeatId;
+use crate::committee::plan::Proof;
 use crate::crypto::{Digest, hash};
+use crate::with_code;
 
 /// What a member holds from each dealer that is not yet excluded. Lists of `excluded` dealers are sorted.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Columns {
+    seat: SeatId,
     /// Each dealer's dealing, if one has passed the check.
     dealings: BTreeMap<SeatId, Option<Checked>>,
     /// The sum of the dealings that passed at once, and the dealers that it lacks. Usually it is the one needed.
@@ -20,9 +23,9 @@ pub struct Columns {
 }
 
 impl Columns {
-    /// No columns yet from these dealers.
-    pub fn new(dealers: impl Iterator<Item = SeatId>) -> Self {
-        Self { dealings: dealers.map(|dealer| (dealer, None)).collect(), first_sum: None }
+    /// No columns yet from these dealers, for the member in this `seat`.
+    pub fn new(seat: SeatId, dealers: impl Iterator<Item = SeatId>) -> Self {
+        Self { seat, dealings: dealers.map(|dealer| (dealer, None)).collect(), first_sum: None }
     }
 
     /// Each dealer, with its dealing if that has passed the check.
@@ -30,15 +33,17 @@ impl Columns {
         &self.dealings
     }
 
-    /// Checks the dealers' messages to this `seat`, and adds up the good ones while they are in the cache.
-    pub fn check(&mut self, context: &Context, seat: SeatId, mut messages: BTreeMap<SeatId, Wiped<u8>>) {
-        let checker = Checker::new(context, seat);
+    /// Checks the dealers' messages, and adds up the good ones while they are in the cache.
+    pub fn check(&mut self, context: &Context, mut messages: BTreeMap<SeatId, Wiped<u8>>) {
         let dealt = self
             .dealings
             .iter_mut()
             .filter_map(|(&dealer, held)| Some((dealer, messages.remove(&dealer)?, held)));
-        let sum = ColumnSum::of(context, dealt.collect(), |sum, (dealer, message, held)| {
-            *held = checker.check_and(dealer, message, |column| sum.add(context, dealer, column));
+        let sum = with_code!(context.code, context.format.prime, |code| {
+            let checker = Checker::new(context, code, self.seat).trusting_itself();
+            ColumnSum::of(context, code.field, dealt.collect(), |sum, (dealer, message, held)| {
+                *held = checker.check(dealer, message, |column| sum.add(context, code.field, dealer, column));
+            })
         });
         let lacking = self.dealings.iter().filter(|(_, held)| held.is_none()).map(|(&dealer, _)| dealer);
         self.first_sum = Some((sum, lacking.collect()));
@@ -68,9 +73,18 @@ impl Columns {
         if let Some((sum, _)) = self.first_sum.take().filter(|(_, lacking)| lacking == excluded) {
             return Some(sum);
         }
-        Some(ColumnSum::of(context, self.counted(excluded).flatten().collect(), |sum, dealing| {
-            dealing.read(context, |column| sum.add(context, dealing.signed.dealer, column))
-        }))
+        with_code!(context.code, context.format.prime, |code| {
+            let checker = Checker::new(context, code, self.seat);
+            Some(ColumnSum::of(
+                context,
+                code.field,
+                self.counted(excluded).flatten().collect(),
+                |sum, dealing| {
+                    checker
+                        .read(dealing, |column| sum.add(context, code.field, dealing.signed.dealer, column))
+                },
+            ))
+        })
     }
 
     /// Each dealer but the `excluded`, with its dealing if these columns are under those `proofs`.
@@ -100,40 +114,53 @@ impl Columns {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ColumnSum {
     /// Its shares of the sum of their bit rows.
-    pub bits: Wiped<F>,
-    /// Its shares of each one's random rows.
-    random: Vec<(SeatId, Wiped<F>)>,
+    pub bits: Elements,
+    /// Its shares of each one's random rows and zero rows.
+    dealt: Vec<(SeatId, [Elements; 2])>,
 }
 
 impl ColumnSum {
     /// Lets `visit` add each dealing to a sum, on all threads.
-    fn of<T: Send>(context: &Context, dealings: Vec<T>, visit: impl Fn(&mut Self, T) + Sync) -> Self {
-        let zero = || Self { bits: Wiped::zeros(context.shape.bit_rows), random: Vec::new() };
+    fn of<K: Field, T: Send>(
+        context: &Context,
+        field: K,
+        dealings: Vec<T>,
+        visit: impl Fn(&mut Self, T) + Sync,
+    ) -> Self {
+        let zero = || Self {
+            bits: Wiped::<K::Element>::zeros(context.format.shape.bit_rows).into(),
+            dealt: Vec::new(),
+        };
         // Each task has a sum of its own, so it should have several dealings.
         let least = (dealings.len() / rayon::current_num_threads()).min(8);
         let parts = dealings.into_par_iter().with_min_len(least).fold(zero, |mut sum, dealing| {
             visit(&mut sum, dealing);
             sum
         });
-        parts.reduce_with(Self::merge).unwrap_or_else(zero)
+        let merge = |mut sum: Self, mut other: Self| {
+            field.add_to(sum.bits.view_mut(), other.bits.view());
+            sum.dealt.append(&mut other.dealt);
+            sum
+        };
+        parts.reduce_with(merge).unwrap_or_else(zero)
     }
 
-    fn add(&mut self, context: &Context, dealer: SeatId, column: &[F]) {
-        vector::add(&mut self.bits, column);
-        let random = &column[context.shape.bit_rows..][..context.shape.random_rows];
-        self.random.push((dealer, random.to_vec().into()));
+    fn add<K: Field>(&mut self, context: &Context, field: K, dealer: SeatId, column: &[K::Element]) {
+        field.add_to(self.bits.view_mut(), column);
+        let (format, shape) = (context.format, context.format.shape);
+        let zero_rows = if format.proof == Proof::Folds { format.sections().zero_rows() } else { 0..0 };
+        let rows = [shape.bit_rows..shape.bit_rows + shape.random_rows, zero_rows];
+        self.dealt.push((dealer, rows.map(|rows| Wiped::from(column[rows].to_vec()).into())));
     }
 
-    fn merge(mut self, mut other: Self) -> Self {
-        vector::add(&mut self.bits, &other.bits);
-        self.random.append(&mut other.random);
-        self
-    }
-
-    /// Its shares of *masks*: rows that are uniform and unknown to all, whatever the faulty dealers dealt.
-    pub fn masks(&self, context: &Context) -> Wiped<F> {
-        let mut dealt: Vec<&[F]> = vec![&[]; context.code.members];
-        self.random.iter().for_each(|(dealer, rows)| dealt[*dealer] = rows);
-        context.code.extract(&dealt, context.shape.random_rows)
+    /// Its shares of masks, which are uniform and unknown to all, whatever the faulty dealers dealt.
+    pub fn masks<K: Field>(&self, context: &Context, code: &Code<K>) -> Masks {
+        let extract = |kind: usize, rows: usize| {
+            let mut dealt: Vec<&[K::Element]> = vec![&[]; code.members];
+            self.dealt.iter().for_each(|(dealer, kinds)| dealt[*dealer] = kinds[kind].view());
+            code.extract(&dealt, rows, context.format.rate).into()
+        };
+        let shape = context.format.shape;
+        Masks { random: extract(0, shape.random_rows), zero: extract(1, shape.zero_rows) }
     }
 }

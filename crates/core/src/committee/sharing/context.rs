@@ -1,13 +1,27 @@
 //! What ties a dealing, and every statement about it, to one committee in one pass of one aggregation.
 
 use hushsum_math::Code;
-use hushsum_math::proof::Shape;
 use serde::Serialize;
 
 use crate::committee::id::{PartyId, SeatId};
-use crate::committee::plan::lengths;
+use crate::committee::plan::Format;
 use crate::crypto::{Digest, Signature};
 use crate::{Identity, Roster};
+
+/// Runs generic code with a `$large` code taken over a small `$prime` field, or as it is if there is none.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_code {
+    ($large:expr, $prime:expr, |$code:ident| $body:expr) => {
+        match (&$large, $prime) {
+            ($code, None) => $body,
+            (large, Some(field)) => {
+                let $code = &large.over(field);
+                $body
+            }
+        }
+    };
+}
 
 /// The public facts of one committee's dealings in one pass.
 pub struct Context<'a> {
@@ -15,10 +29,10 @@ pub struct Context<'a> {
     pub roster: &'a Roster,
     /// The party in each seat.
     pub members: &'a [PartyId],
-    /// The committee's secret sharing.
+    /// The committee's code over the large field. Shares use the same over the format's field; see [`with_code`](crate::with_code).
     pub code: Code,
-    /// The rows of a dealing.
-    pub shape: Shape,
+    /// The rows of a dealing, its field and its proof.
+    pub format: Format,
     /// The hash of the session, the plan, the committee, the pass and all verdicts before it.
     pub digest: Digest,
 }
@@ -29,14 +43,14 @@ impl Context<'_> {
         SeatId::all(self.members.len())
     }
 
-    /// Whether a member gets only a seed from this dealer, and grows its column from that.
-    pub fn is_seeded(&self, dealer: SeatId, member: SeatId) -> bool {
-        self.code.is_seeded(dealer.0, member.0)
+    /// The bytes of its column that a member is sent by a dealer. It grows the rest from a seed.
+    pub fn column_bytes(&self, dealer: SeatId, member: SeatId) -> usize {
+        self.format.column_bytes(self.code.distance(dealer.0, member.0))
     }
 
     /// The length of a dealer's message to a member.
     pub fn dealing_len(&self, dealer: SeatId, member: SeatId) -> usize {
-        lengths::dealing(self.shape, self.code.members, self.code.dimension(), self.is_seeded(dealer, member))
+        self.format.dealing_len(self.code.distance(dealer.0, member.0))
     }
 
     /// Signs a statement in this context.

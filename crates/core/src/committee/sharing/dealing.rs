@@ -1,29 +1,28 @@
-//! A dealer's message to one member, and that member's check of it.
+//! A dealer's messages.
 //!
-//! The dealer shares its rows, commits to all columns with a Merkle tree, and proves that the secrets are bits. Each
-//! member gets its column, the column's salt, its Merkle path, the proof and the dealer's signature. For `t` members
-//! the column is left out, since they can grow it from the salt.
+//! The dealer shares its rows, commits to all columns with a Merkle tree, and proves that the rows are what they should
+//! be. Each member gets its column, the column's salt, its Merkle path, the proof and the dealer's signature. Some
+//! members get only part of their column or none, since they can grow the rest from the salt.
 
+use bytemuck::Pod;
 use hushsum_math::bits::BitRows;
-use hushsum_math::proof::{Verifier, Witness};
-use hushsum_math::{Ext, F, Keystream, Wiped, vector, wipe};
+use hushsum_math::folds::Folds;
+use hushsum_math::{Code, Elements, Field, Wiped, proof, wipe};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Context;
 use super::merkle::{self, MerkleTree};
-use crate::Identity;
 use crate::committee::id::SeatId;
-use crate::committee::plan::lengths::{self, FRAME, SALT};
+use crate::committee::message::shares_body;
+use crate::committee::plan::lengths::FRAME;
+use crate::committee::plan::{Format, Proof};
 use crate::crypto::{Digest, Secret, Signature};
+use crate::{Identity, with_code};
 
 impl Context<'_> {
-    fn column_bytes(&self, dealer: SeatId, member: SeatId) -> usize {
-        if self.is_seeded(dealer, member) { 0 } else { size_of::<F>() * self.shape.column_len() }
-    }
-
     /// The hash from which the proof's challenges are drawn. It ties the proof to these columns and this dealer.
-    fn commitment(&self, dealer: SeatId, root: &Digest) -> Digest {
+    pub(super) fn commitment(&self, dealer: SeatId, root: &Digest) -> Digest {
         blake3::keyed_hash(&self.digest, [*root, bytemuck::cast([dealer.0 as u64, 0, 0, 0])].as_flattened())
             .into()
     }
@@ -34,7 +33,16 @@ pub struct Shared<'a> {
     context: &'a Context<'a>,
     dealer: SeatId,
     witness: Witness<'a>,
+    /// Each starts with room for the column, and then has the salt.
     messages: Vec<Wiped<u8>>,
+}
+
+/// What a dealer proves from.
+enum Witness<'a> {
+    /// The columns are in the messages already.
+    Sumcheck(proof::Witness<'a>),
+    /// Every member's whole column.
+    Folds(Vec<Elements>),
 }
 
 impl<'a> Shared<'a> {
@@ -52,53 +60,94 @@ impl<'a> Shared<'a> {
         mut buffers: Vec<Wiped<u8>>,
     ) -> Self {
         let (code, secret) = (&context.code, secret.derive("dealing", &context.digest));
-        let mut seeds = Vec::with_capacity(code.tolerated);
+        let mut seeds = Vec::with_capacity(code.members);
         let message = |member: SeatId| {
-            let salt = secret.derive("salt", &member);
+            let (salt, column_bytes) = (secret.derive("salt", &member), context.column_bytes(dealer, member));
             let room = context.dealing_len(dealer, member) + FRAME;
-            let reused =
-                buffers.pop_if(|buffer| !context.is_seeded(dealer, member) && buffer.capacity() >= room);
+            let reused = buffers.pop_if(|buffer| column_bytes > 0 && buffer.capacity() >= room);
             let mut message = reused.unwrap_or_else(|| Wiped::with_capacity(room));
             wipe(&mut message);
-            message.resize(context.column_bytes(dealer, member), 0);
+            message.resize(column_bytes, 0);
             message.extend(salt.expose());
-            seeds.extend(context.is_seeded(dealer, member).then(|| (member.0, salt.keystream())));
+            seeds.push(salt.keystream());
             message
         };
         let mut messages: Vec<Wiped<u8>> = context.seats().map(message).collect();
-        let witness =
-            Witness::new(code, context.shape, bits, &seeds, &secret.derive("own rows", &()).keystream());
-        witness.encode(columns(context, dealer, &mut messages));
+        let Format { shape, prime, .. } = context.format;
+        let witness = match context.format.proof {
+            Proof::Sumcheck => {
+                let own = secret.derive("own rows", &()).keystream();
+                let seeded = (0..code.members).filter(|&member| code.is_seeded(dealer.0, member));
+                let seeds = Vec::from_iter(seeded.map(|member| (member, &seeds[member])));
+                let witness = proof::Witness::new(code, shape, bits, &seeds, &own);
+                witness.encode(sent_columns(context, dealer, &mut messages));
+                Witness::Sumcheck(witness)
+            }
+            Proof::Folds => with_code!(*code, prime, |code| {
+                Witness::Folds(
+                    Folds::new(code, shape)
+                        .share(dealer.0, bits, &seeds)
+                        .into_iter()
+                        .map(Into::into)
+                        .collect(),
+                )
+            }),
+        };
         Self { context, dealer, witness, messages }
     }
 
-    /// The columns that are sent in full, each with its member.
-    pub fn columns(&mut self) -> impl Iterator<Item = (SeatId, &mut [F])> {
-        columns(self.context, self.dealer, &mut self.messages)
-            .map(|(member, column)| (SeatId(member), column))
+    /// The columns of the members that are sent their shares of the bits, in elements of the context's field.
+    pub fn columns<E: Pod>(&mut self) -> Vec<(SeatId, &mut [E])> {
+        let Self { context, dealer, witness, messages } = self;
+        let columns: Vec<(usize, &mut [E])> = match witness {
+            Witness::Sumcheck(_) => sent_columns(context, *dealer, messages).collect(),
+            Witness::Folds(columns) => columns.iter_mut().map(Elements::view_mut).enumerate().collect(),
+        };
+        let sent = columns.into_iter().filter(|&(member, _)| !context.code.is_seeded(dealer.0, member));
+        sent.map(|(member, column)| (SeatId(member), column)).collect()
     }
 
-    /// Commits to the columns, and proves that the secrets are bits.
+    /// Commits to the columns, and proves that they are of the rows that the format asks for.
     pub fn prove(self) -> Proved<'a> {
-        let Self { context, dealer, witness, messages } = self;
-        let least = (1 << 14) / context.shape.column_len();
-        let leaves: Vec<Digest> =
-            messages.par_iter().with_min_len(least).map(|salted| merkle::leaf(salted)).collect();
-        let tree = MerkleTree::new(&leaves);
+        with_code!(self.context.code, self.context.format.prime, |code| self.prove_in(code))
+    }
+
+    fn prove_in<K: Field>(self, code: &Code<K>) -> Proved<'a> {
+        let Self { context, dealer, witness, mut messages } = self;
+        let leaf = |(member, salted): (usize, &mut Wiped<u8>)| {
+            if let Witness::Folds(columns) = &witness {
+                let sent = &columns[member].view()
+                    [..context.format.sections().sent_len(code.distance(dealer.0, member))];
+                code.field.pack(sent, &mut salted[..code.field.packed_len(sent.len())]);
+            }
+            merkle::leaf(salted)
+        };
+        let least = (1 << 16) / context.format.column_bytes(0);
+        let tree = MerkleTree::new(
+            &messages.par_iter_mut().enumerate().with_min_len(least).map(leaf).collect::<Vec<_>>(),
+        );
         let commitment = context.commitment(dealer, &tree.root());
-        Proved { context, dealer, messages, tree, commitment, proof: witness.prove(&commitment) }
+        let proof = match witness {
+            Witness::Sumcheck(witness) => bytemuck::cast_slice(&witness.prove(&commitment)).to_vec(),
+            Witness::Folds(columns) => {
+                let columns = Vec::from_iter(columns.iter().map(Elements::view));
+                shares_body(code.field, &Folds::new(code, context.format.shape).prove(&commitment, &columns))
+                    .release()
+            }
+        };
+        Proved { context, dealer, messages, tree, commitment, proof }
     }
 }
 
-fn columns<'m>(
+fn sent_columns<'m, E: Pod>(
     context: &Context,
     dealer: SeatId,
     messages: &'m mut [Wiped<u8>],
-) -> impl Iterator<Item = (usize, &'m mut [F])> {
+) -> impl Iterator<Item = (usize, &'m mut [E])> {
     let column = move |(member, message): (usize, &'m mut Wiped<u8>)| {
         (member, bytemuck::cast_slice_mut(&mut message[..context.column_bytes(dealer, SeatId(member))]))
     };
-    messages.iter_mut().enumerate().map(column).filter(|(_, column): &(usize, &mut [F])| !column.is_empty())
+    messages.iter_mut().enumerate().map(column).filter(|(_, column): &(usize, &mut [E])| !column.is_empty())
 }
 
 /// A dealing that lacks only its signature.
@@ -109,14 +158,14 @@ pub struct Proved<'a> {
     tree: MerkleTree,
     /// The hash of the context, the dealer and all columns.
     pub commitment: Digest,
-    /// The proof.
-    pub proof: Vec<[Ext; 2]>,
+    /// The proof, as it is sent.
+    pub proof: Vec<u8>,
 }
 
 impl Proved<'_> {
     /// The message for each member.
     pub fn sign(mut self, identity: &Identity) -> Vec<Wiped<u8>> {
-        let proof: &[u8] = bytemuck::cast_slice(&self.proof);
+        let proof = &self.proof;
         let digest = blake3::keyed_hash(&self.commitment, proof).into();
         let signature = Signed::new(self.context, self.dealer, digest, identity).signature;
         for (member, message) in self.messages.iter_mut().enumerate() {
@@ -148,81 +197,5 @@ impl Signed {
     /// Whether the dealer signed it.
     pub fn is_valid(&self, context: &Context) -> bool {
         context.signed(self.dealer, "dealing", &(self.dealer, self.digest), &self.signature)
-    }
-}
-
-/// A dealing that passed its member's check. Its signature matters only in a dispute, and is not checked.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Checked {
-    /// The proof's digest.
-    pub signed: Signed,
-    /// The column and its salt.
-    salted: Wiped<u8>,
-}
-
-impl Checked {
-    pub(crate) fn read<R>(&self, context: &Context, read: impl FnOnce(&[F]) -> R) -> R {
-        with_column(context, &self.salted, read)
-    }
-
-    /// Takes the buffer of a column that came in full. Only the proof's digest stays.
-    pub(super) fn take_buffer(&mut self) -> Option<Wiped<u8>> {
-        Some(std::mem::take(&mut self.salted)).filter(|salted| salted.len() > SALT)
-    }
-}
-
-/// One member's check of dealings.
-pub struct Checker<'a> {
-    context: &'a Context<'a>,
-    member: SeatId,
-    verifier: Verifier,
-}
-
-impl<'a> Checker<'a> {
-    /// The check of the member in this seat.
-    pub fn new(context: &'a Context, member: SeatId) -> Self {
-        Self { context, member, verifier: Verifier::new(&context.code, context.shape, member.0) }
-    }
-
-    /// Checks a dealer's message.
-    pub fn check(&self, dealer: SeatId, message: Wiped<u8>) -> Option<Checked> {
-        self.check_and(dealer, message, |_| {})
-    }
-
-    /// As [`check`](Self::check), and shows a good column to `accept` while it is in the cache.
-    pub(crate) fn check_and(
-        &self,
-        dealer: SeatId,
-        mut message: Wiped<u8>,
-        accept: impl FnOnce(&[F]),
-    ) -> Option<Checked> {
-        let Self { context, member, .. } = *self;
-        if message.len() != context.dealing_len(dealer, member) {
-            return None;
-        }
-        let (salted, rest) = message.split_at(context.column_bytes(dealer, member) + SALT);
-        let (path, rest) = rest.split_at(size_of::<Digest>() * lengths::path_len(context.code.members));
-        let (proof, signature) = rest.split_last_chunk::<{ size_of::<Signature>() }>()?;
-
-        let commitment =
-            context.commitment(dealer, &merkle::root(merkle::leaf(salted), member.0, path.as_chunks().0));
-        F::slice(&salted[..salted.len() - SALT])?;
-        let elements = bytemuck::cast_slice(F::slice(proof)?);
-        with_column(context, salted, |column| {
-            self.verifier.accepts(&commitment, column, elements).then(|| accept(column))
-        })?;
-
-        let digest = blake3::keyed_hash(&commitment, proof).into();
-        let (signed, len) =
-            (Signed { dealer, digest, signature: Signature(bytemuck::cast(*signature)) }, salted.len());
-        message.truncate(len);
-        Some(Checked { signed, salted: message })
-    }
-}
-
-fn with_column<R>(context: &Context, salted: &[u8], read: impl FnOnce(&[F]) -> R) -> R {
-    match salted.split_last_chunk().expect("a column has a salt") {
-        ([], seed) => read(&vector::sample(&Keystream::new(seed), context.shape.column_len())),
-        (column, _) => read(bytemuck::cast_slice(column)),
     }
 }

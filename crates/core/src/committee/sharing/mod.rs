@@ -4,13 +4,17 @@
 //! multiplication. Here a *dealer* packs all its bits into the *rows* of one *dealing*, and proves at once that all
 //! are bits. A row is a polynomial that holds several secrets, and a member's *column* is its share of every row.
 
+mod check;
 mod columns;
 mod context;
 mod dealing;
 mod last_votes;
+mod masks;
 mod merkle;
 
+pub use check::{Checked, Checker, check};
 pub use columns::{ColumnSum, Columns};
 pub use context::Context;
-pub use dealing::{Checked, Checker, Shared, Signed};
+pub use dealing::{Shared, Signed};
 pub use last_votes::LastVotes;
+pub use masks::Masks;

@@ -30,7 +30,7 @@ impl FromParent {
 
     /// Takes a parent member's share of a verdict of `len` bytes.
     pub fn handle(&mut self, parent: &Code, len: usize, sender: SeatId, share: Wiped<u8>) {
-        self.decoder.add(sender.0, share, Code::spread_rows(parent.dimension(), len));
+        self.decoder.add(parent.field, sender.0, &share, Code::spread_rows(parent.dimension(), len));
     }
 
     /// The verdict, once enough shares agree.

@@ -7,24 +7,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hushsum_math::{Code, Decoder, F, Wiped, vector};
+use hushsum_math::{Code, Decoder, F, Large, Wiped, vector};
 use serde::{Deserialize, Serialize};
 
 use crate::committee::Failure;
 use crate::committee::id::{CommitteeId, Place, SeatId};
-use crate::committee::plan::{Tally, lengths};
+use crate::committee::plan::{Sheet, lengths};
 use crate::crypto::Digest;
 use crate::wire;
 
-/// A member's message to each member of the `parent`. The `masks` are `t` shares for each block of `rows`, and must
-/// never be used again.
-pub fn reshare(parent: &Code, rows: &[F], masks: &[F], claim: Claim) -> Vec<Wiped<u8>> {
-    let (blocks, basis) = (rows.len() / parent.slots, Wiped::from([rows, masks].concat()));
-    parent
-        .encode(&basis, blocks, 0..parent.members)
-        .chunks(blocks)
-        .map(|column| claim.attach(column))
-        .collect()
+/// A member's message to each member of the `parent`, for its shares of the `rows` of a `sheet`. The `masks` are `t`
+/// shares for each block, and must never be used again.
+pub fn reshare(parent: &Code, sheet: Sheet, rows: &[F], masks: &[F], claim: Claim) -> Vec<Wiped<u8>> {
+    let mut basis = Wiped::zeros(parent.dimension() * sheet.blocks);
+    basis[..rows.len()].copy_from_slice(rows);
+    basis[parent.slots * sheet.blocks..].copy_from_slice(masks);
+    let columns = parent.encode(&basis, sheet.blocks, 0..parent.members);
+    columns.chunks(sheet.blocks).map(|column| claim.attach(column)).collect()
 }
 
 /// What a member says beside its shares. A parent believes it once more than `t` members of a child say the same.
@@ -73,19 +72,24 @@ struct Child {
 }
 
 impl FromChildren {
-    /// Waits for all of these children.
-    pub fn new(children: &[CommitteeId], tally: &Tally) -> Self {
+    /// Waits for all of these children, which each hold such a `sheet`.
+    pub fn new(children: &[CommitteeId], sheet: Sheet) -> Self {
         let missing = children.iter().map(|&child| (child, Child::default())).collect();
-        Self { missing, changed: BTreeSet::new(), sum: Wiped::zeros(tally.rows()), excluded: 0 }
+        Self {
+            missing,
+            changed: BTreeSet::new(),
+            sum: Wiped::zeros(sheet.used_slots * sheet.blocks),
+            excluded: 0,
+        }
     }
 
     /// Takes a child member's message.
-    pub fn handle(&mut self, tally: &Tally, sender: Place, mut body: Wiped<u8>) {
+    pub fn handle(&mut self, sheet: Sheet, sender: Place, mut body: Wiped<u8>) {
         if let (Some(child), Some(claim)) =
             (self.missing.get_mut(&sender.committee), Claim::detach(&mut body))
         {
             child.claims.entry(sender.seat).or_insert(claim);
-            child.decoder.add(sender.seat.0, body, tally.blocks());
+            child.decoder.add(Large, sender.seat.0, &body, sheet.blocks);
             self.changed.insert(sender.committee);
         }
     }
@@ -94,6 +98,7 @@ impl FromChildren {
     /// A sum over some of them would reveal the totals of the others. A child with another `history` fails the run.
     pub fn poll_sum(
         &mut self,
+        sheet: Sheet,
         code_of: impl Fn(CommitteeId) -> Code,
         history: &Digest,
         liars: &mut Liars,
@@ -105,7 +110,8 @@ impl FromChildren {
             if claim.history != *history {
                 return Err(Failure::Diverged);
             }
-            if let Some(shares) = child.decoder.decode(&code, code.slots, liars.entry(committee).or_default())
+            if let Some(shares) =
+                child.decoder.decode(&code, sheet.used_slots, liars.entry(committee).or_default())
             {
                 vector::add(&mut self.sum, &shares);
                 self.excluded = self.excluded.saturating_add(claim.excluded);

@@ -68,7 +68,7 @@ fn a_turn_that_ends_in_mid_upload_dismisses_its_client_at_once() {
     let (mut server, terms) = (sites.server().unwrap(), Terms::of(&session).ok());
     let network = Network::open(sites.federation.clone(), &key, 3, Role::Client).unwrap();
     let links = Links::join(&network, ID, terms, |peer| peer == 4, None);
-    links.start(Limits::lockstep(plan.max_message_len()));
+    links.start(Limits::lockstep(plan.max_message_len(), 1 << 20));
     let site = sum::Site { identity: key.identity(), ledger: Arc::new(MemoryLedger::default()) };
     let job = sum::Job::new(plan, session).unwrap();
     let mut client = sum::Client::new(job, site, update.clone(), 1, Rng::system()).unwrap();
@@ -103,7 +103,7 @@ fn a_server_keeps_its_sum_if_too_few_members_sign_it() {
     let (mut server, mut party) = (sites.server().unwrap(), sites.party(0));
     let network = Network::open(sites.federation.clone(), &key, 1, Role::Client).unwrap();
     let links = Links::join(&network, ID, Terms::of(&session).ok(), |peer| peer == 2, None);
-    links.start(Limits::lockstep(plan.max_message_len()));
+    links.start(Limits::lockstep(plan.max_message_len(), 1 << 20));
     let site = sum::Site { identity: key.identity(), ledger: Arc::new(MemoryLedger::default()) };
     let job = sum::Job::new(plan, session).unwrap();
     let mut client = sum::Client::new(job, site, update.clone(), 1, Rng::system()).unwrap();

@@ -105,7 +105,7 @@ fn members_never_end_with_different_results() {
         Network::open(sites.federation.clone(), &sites.key("server"), PARTIES, Role::Collector).unwrap();
     let links = Links::join(&network, ID, Terms::of(&session).ok(), |_| true, None);
     let (round, job) = (session.timeouts.round, sum::Job::new(plan, session).unwrap());
-    links.start(Limits::lockstep(job.plan().max_message_len()));
+    links.start(Limits::lockstep(job.plan().max_message_len(), 1 << 20));
     let outcomes = scope(|scope| {
         let members = [0, 1, 2, 3]
             .map(|me| sites.party(me))

@@ -6,11 +6,12 @@ use hushsum::committee::internals::round::*;
 use hushsum::committee::internals::{Accuse, Answer, CommitteeId, Evidence, Kind};
 use hushsum::crypto::ExchangeKey;
 use hushsum::wire;
+use hushsum_math::Field;
 
 use super::audit::Audit;
 use crate::tap::Sent;
 
-impl Audit<'_> {
+impl<K: Field> Audit<'_, K> {
     /// The honest dealers' answers to honest accusers.
     pub fn resent(&self) -> impl Iterator<Item = (&Sent, Answer)> {
         self.honest(Kind::Round(ANSWER)).flat_map(move |sent| {
@@ -27,7 +28,7 @@ impl Audit<'_> {
     /// answer may pass through a cheater, and one readable piece counts as the whole column.
     pub fn check_columns(&self) {
         let mut salts = BTreeSet::new();
-        for (.., salt) in self.honest(Kind::Round(DEAL)).flat_map(|sent| sent.columns(self.job)) {
+        for (.., salt) in self.honest(Kind::Round(DEAL)).flat_map(|sent| sent.columns(self.job, self.field)) {
             assert!(salts.insert(salt), "one seed serves two columns");
         }
 

@@ -5,33 +5,39 @@ mod audit;
 mod columns;
 mod moves;
 mod paths;
+mod sums;
+mod verdicts;
 
 use std::sync::Arc;
 
+use hushsum::committee::internals::Pass;
 use hushsum::committee::{Aggregated, Failure, Party};
-use hushsum::{AggregationError, Error, MemoryLedger, OnExit, Options, Rng, Rule, Time};
+use hushsum::{AggregationError, Error, MemoryLedger, OnExit, Options, Reveal, Rng, Rule, Time};
 use hushsum_sim::committee::{Script, Scripted};
 use hushsum_sim::network::{Network, Run, Transit};
 use rand::prelude::*;
 
 use crate::common::sweep::{Paths, sweep};
 use crate::common::weather::Weather;
-use crate::fixture::{Fixture, identity, short_search};
+use crate::fixture::{Fixture, Tuning, identity, short_search};
 use crate::tap::{Chain, Tap};
 use audit::Audit;
 use moves::Plan;
 
 /// Parties, `t`, leaf committees, and how often to pick them. Four leaf committees make three levels.
-const SIZES: [(usize, usize, usize, usize); 10] = [
-    (4, 1, 1, 90),
-    (5, 1, 1, 20),
-    (7, 2, 1, 40),
-    (8, 2, 1, 6),
+const SIZES: [(usize, usize, usize, usize); 13] = [
+    (4, 1, 1, 40),
+    (5, 1, 1, 70),
+    (7, 1, 1, 16),
+    (7, 2, 1, 24),
+    (8, 2, 1, 4),
+    (9, 2, 1, 12),
     (10, 3, 1, 2),
-    (8, 1, 2, 26),
+    (11, 2, 1, 2),
+    (8, 1, 2, 22),
     (10, 1, 2, 5),
     (13, 1, 3, 4),
-    (16, 1, 4, 5),
+    (16, 1, 4, 4),
     (14, 2, 2, 2),
 ];
 
@@ -51,27 +57,32 @@ impl Trial {
         let &&(parties, faulty, committees, _) = sizes.choose(rng).unwrap();
         let rule = if rng.random_ratio(1, 8) { Rule::BoundedMean } else { Rule::Median };
         let on_exit = if rng.random() { OnExit::Fail } else { OnExit::Continue };
-        // It takes four passes for one to have an agreement trailing it, and to trail the next.
-        let overlaps = on_exit == OnExit::Fail && committees == 1;
-        let (segments, steps) =
-            if rng.random_ratio(1, 5) { (2, 2) } else { (1, rng.random_range(2..=3) + u32::from(overlaps)) };
+        // With too few members to correct a product, cheaters can stop most runs at once.
+        let hides = if parties > 4 * faulty { rng.random_ratio(5, 6) } else { rng.random_ratio(1, 4) };
+        let (segments, steps) = match rng.random_range(0..10) {
+            0..2 => (2, 2),
+            2..4 if hides && committees == 1 && rule == Rule::Median => (1, 7),
+            _ => (1, rng.random_range(2..=3)),
+        };
         let options = Options {
             committees: Some(committees),
             fanout: (committees > 1).then_some(if committees == 4 { 2 } else { 3 }),
             on_exit: Some(on_exit),
+            reveal: (rule == Rule::Median && !hides).then_some(Reveal::Counts),
             bits: Some(steps),
             ..short_search(faulty)
         };
+        let (large_field, two_hops) = (rng.random_ratio(1, 4), rng.random());
+        let tuning =
+            Tuning { most_slots: true, large_field, two_hops, extra_width: rng.random_ratio(1, 4).into() };
         let shared: Vec<f32> = (0..segments * VALUES).map(|_| rng.random_range(-0.99..0.99)).collect();
         let update = |_| {
             let own =
                 |(at, &value)| if at % VALUES < CONTESTED { rng.random_range(-0.99..0.99) } else { value };
             Vec::<f32>::from_iter(shared.iter().enumerate().map(own)).into()
         };
-        let Fixture { job, updates, .. } =
-            Fixture::packed(rule, (0..parties).map(update).collect(), &options, seed);
-        let fixture =
-            Fixture::planned(job.plan().with_segments_of(VALUES.try_into().unwrap()), updates, seed);
+        let fixture = Fixture::tuned(rule, (0..parties).map(update).collect(), &options, tuning, seed);
+        let fixture = fixture.in_segments(VALUES, rng.random_range(1..=segments));
         let mut order: Vec<usize> = (0..parties).collect();
         // The first seats are the first kings.
         if rng.random_ratio(2, 3) {
@@ -96,7 +107,8 @@ impl Trial {
         }
         if !self.is_timely {
             let passes = job.plan().passes() as u32;
-            weather = weather.stormy(8 * passes, 6 * passes);
+            let hops = job.tally(Pass::default()).hops() as u32;
+            weather = weather.stormy((7 + hops) * passes, (5 + hops) * passes);
         }
         let (common_plan, ambush) = (Plan::of_cheater(job, rng), Plan::of_network(job, self.is_timely, rng));
         let latest = if rng.random_ratio(1, 4) { timeouts.join } else { Time::ZERO };
@@ -140,9 +152,14 @@ impl Trial {
         network.run(&mut link, &mut |_| true)
     }
 
-    /// While the network keeps time, only a cheater's exit fails a run, and only if the plan says so.
+    /// While the network keeps time, cheaters can fail a run only as the plan says: by an exit, or where a
+    /// product cannot be corrected.
     fn verify(&self, run: &Run<Aggregated>) {
         let failures: Vec<&Failure> = self.honest().filter_map(|party| failure(run, party)).collect();
+        let plan = self.fixture.job.plan();
+        if !failures.is_empty() && plan.spare_root_members() < plan.tree().size(plan.tree().top()).tolerated {
+            return;
+        }
         if failures.is_empty() || self.fixture.job.plan().on_exit() == OnExit::Continue {
             self.fixture.verify(run, &self.cheaters);
             return;
@@ -172,15 +189,19 @@ fn schedule(seed: u64, is_timely: bool) -> Paths {
     let (trial, tap) = (Trial::new(seed, is_timely, rng), Tap::default());
     let is_sealed = rng.random_ratio(1, 10);
     let run = trial.run(&tap, is_sealed, rng);
-    let audit = Audit::new(&trial, tap.take());
-    audit.check(&run);
+    let job = &trial.fixture.job;
+    let mut paths = match job.plan().tree().prime {
+        Some(field) => {
+            Audit::new(&trial, tap.take(), &|committee| job.code(committee).over(field)).check(&run)
+        }
+        None => Audit::new(&trial, tap.take(), &|committee| job.code(committee)).check(&run),
+    };
     let mut values =
         trial.honest().filter_map(|party| Some(&run.outcomes[party].as_ref()?.as_ref().ok()?.value));
     assert!(values.next().is_none_or(|first| values.all(|value| value == first)), "two results");
     if is_timely {
         trial.verify(&run);
     }
-    let mut paths = audit.paths(&run);
     paths.note("sealed channels", is_sealed);
     paths
 }
@@ -203,16 +224,9 @@ fn a_hostile_network_can_only_stop_a_run() {
     sweep(hostile, 0..500, &[&paths::IN_TIME[..], &paths::OUT_OF_TIME].concat());
 }
 
-/// A seed stands for its schedule only while the draws above stay as they are.
-#[test]
-fn seeds_that_have_found_a_fault_pass() {
-    // A seat above the base gets shares of the verdict before its own agreement ends, and must keep them.
-    sweep(timely, [267], &["tree"]);
-}
-
 #[test]
 #[ignore = "takes minutes"]
 fn many_schedules() {
-    sweep(timely, 0..35_000, &[]);
-    sweep(hostile, 0..35_000, &[]);
+    sweep(timely, 0..50_000, &[]);
+    sweep(hostile, 0..50_000, &[]);
 }

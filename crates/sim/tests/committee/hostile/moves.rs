@@ -7,7 +7,7 @@ use std::time::Duration;
 use hushsum::committee::Job;
 use hushsum::committee::internals::round::*;
 use hushsum::committee::internals::{
-    Accusation, Accuse, Answer, CommitteeId, Confirm, Forward, Header, Kind, Pieces, SeatId,
+    Accusation, Accuse, Answer, CommitteeId, Confirm, Forward, Header, Kind, Pass, Pieces, SeatId,
 };
 use hushsum::crypto::{Digest, ExchangeKey, Secret};
 use hushsum::wire;
@@ -59,16 +59,23 @@ struct Aimed {
 pub struct Plan(Vec<Aimed>);
 
 fn some_kind(job: &Job, rng: &mut StdRng) -> Kind {
-    match rng.random_range(0..12) {
+    match rng.random_range(0..14) {
         0..2 => Kind::Round(DEAL),
         2..5 => Kind::Round(rng.random_range(REPORT..=VOTE)),
         5..8 => Kind::Round(rng.random_range(ACCUSE..=AGREE + 4)),
         8..10 => Kind::Confirm,
         _ if job.seating().committees.len() > 1 => {
-            *[Kind::Up, Kind::Up, Kind::Down, Kind::Open].choose(rng).unwrap()
+            *[Kind::Up, Kind::Up, Kind::Down, some_hop(job, rng)].choose(rng).unwrap()
         }
-        _ => Kind::Open,
+        _ => some_hop(job, rng),
     }
+}
+
+fn some_hop(job: &Job, rng: &mut StdRng) -> Kind {
+    let tally = job.tally(Pass::default());
+    Kind::Open(
+        (0..2 * tally.openings.len() as u16).filter(|&hop| tally.hop_len(hop).is_some()).choose(rng).unwrap(),
+    )
 }
 
 /// One member, half of them, or all.
@@ -80,10 +87,8 @@ fn some_members(among: usize, rng: &mut StdRng) -> u32 {
 
 impl Plan {
     pub fn of_cheater(job: &Job, rng: &mut StdRng) -> Self {
-        // Passes overlap from the second on, and only for a cheater that still counts then.
         let (plan, members) = (job.plan(), job.code(CommitteeId(0)).members);
-        let waits = plan.overlaps_steps() && plan.passes() > 1 && rng.random_ratio(3, 4);
-        let focus = rng.random_range(usize::from(waits)..plan.passes());
+        let focus = rng.random_range(0..plan.passes());
         let (cheats, count) = (*[0, 0, 1, 1, 2].choose(rng).unwrap(), rng.random_range(1..=6));
         let mut actions: Vec<Move> =
             (1..Cheat::VARIANTS.len() - 1).sample(rng, cheats).into_iter().map(Move::Cheat).collect();

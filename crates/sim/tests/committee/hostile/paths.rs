@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use hushsum::OnExit;
 use hushsum::committee::internals::round::*;
-use hushsum::committee::internals::{Accuse, Evidence, Kind};
+use hushsum::committee::internals::{Accuse, Evidence, Kind, Pass};
 use hushsum::committee::{Aggregated, Failure};
 use hushsum::crypto::Digest;
+use hushsum_math::Field;
 use hushsum_sim::network::Run;
 
 use super::audit::Audit;
@@ -15,7 +16,7 @@ use crate::common::sweep::Paths;
 use crate::fixture::members;
 
 /// What cheaters can bring about on their own.
-pub const IN_TIME: [&str; 11] = [
+pub const IN_TIME: [&str; 17] = [
     "finished",
     "failed on an exit",
     "tree",
@@ -26,7 +27,13 @@ pub const IN_TIME: [&str; 11] = [
     "evidence of bad answers",
     "second king",
     "cheater left out",
-    "dispute behind the next pass",
+    "finished in a small field",
+    "finished with hidden counts in the large field",
+    "finished in two hops",
+    "finished in wide steps",
+    "finished in lanes",
+    "finished with a stand-in",
+    "several slots",
 ];
 
 /// What takes the network's help.
@@ -38,7 +45,7 @@ pub const OUT_OF_TIME: [&str; 5] = [
     "sum kept back",
 ];
 
-impl Audit<'_> {
+impl<K: Field> Audit<'_, K> {
     pub fn paths(&self, run: &Run<Aggregated>) -> Paths {
         let mut paths = Paths::default();
         let failures: Vec<_> = self.trial.honest().map(|party| failure(run, party)).collect();
@@ -52,7 +59,20 @@ impl Audit<'_> {
         paths.note("several slots", self.job.plan().tree().slots > 1);
         paths.note("several segments", self.job.plan().schedule().segments() > 1);
         paths.note("on-exit fail", self.job.plan().on_exit() == OnExit::Fail);
-        paths.note("overlapping passes", self.job.plan().overlaps_steps() && self.job.plan().passes() > 1);
+        let (plan, tally) = (self.job.plan(), self.job.tally(Pass::default()));
+        for (path, is_taken) in [
+            ("finished in a small field", plan.tree().prime.is_some()),
+            (
+                "finished with hidden counts in the large field",
+                plan.tree().prime.is_none() && tally.circuit.is_some(),
+            ),
+            ("finished in two hops", tally.hop_len(1).is_some()),
+            ("finished in wide steps", tally.width > 1),
+            ("finished in lanes", plan.schedule().lanes() > 1),
+            ("finished with a stand-in", self.honest(Kind::Open(0)).any(|sent| sent.pass.has_stand_in)),
+        ] {
+            paths.note(path, is_taken && failed == 0);
+        }
 
         for (path, round) in [("dispute", ACCUSE + 1), ("second king", AGREE + 5), ("third king", AGREE + 10)]
         {
@@ -63,14 +83,14 @@ impl Audit<'_> {
             paths.note("evidence of bad answers", matches!(evidence, Evidence::BadAnswers { .. }));
         }
         paths.note("honest column sent again", self.resent().next().is_some());
-        for party in (0..self.job.plan().tree().levels[0]).flat_map(|base| self.left_out(base, u32::MAX)) {
+        for party in (0..self.job.plan().tree().levels[0]).flat_map(|leaf| self.ever_left_out(leaf)) {
             paths
                 .note(if self.is_honest(party) { "honest party left out" } else { "cheater left out" }, true);
         }
 
         let mut sums = BTreeSet::new();
         for (sent, place) in self.sums() {
-            paths.note("opened twice", !sums.insert((sent.party, place.committee.0, sent.pass.index)));
+            assert!(sums.insert((sent.party, place.committee.0, sent.pass.index)), "a sum was sent twice");
         }
         let reports = self.announced::<Option<Digest>>(REPORT).filter(|(_, proofs)| proofs.is_none());
         let lacking: BTreeSet<_> =
@@ -82,21 +102,14 @@ impl Audit<'_> {
             let seat = (sent.party, at.0, at.1);
             if lacking.contains(&seat) && accusations.iter().any(|accusation| counts(accusation.dealer.0)) {
                 paths.note("dealing rebuilt", sums.contains(&seat));
-                let may_lack = !self.trial.is_timely || failed > 0;
+                let is_void = self.sent.iter().any(|other| other.pass == plan.schedule().again(sent.pass));
+                let may_lack = !self.trial.is_timely || failed > 0 || is_void;
                 assert!(may_lack || sums.contains(&seat), "party {} lacks a column that counts", sent.party);
                 paths.note(
                     "sum kept back",
                     !sums.contains(&seat) && sums.iter().any(|sum| (sum.1, sum.2) == at),
                 );
             }
-        }
-
-        let mut begun = BTreeSet::new();
-        for sent in self.sent.iter().filter(|sent| self.is_honest(sent.party)) {
-            begun.insert((sent.party, sent.pass.index));
-            let trails =
-                sent.kind > Kind::Round(ACCUSE) && begun.contains(&(sent.party, sent.pass.index + 1));
-            paths.note("dispute behind the next pass", trails);
         }
         paths
     }

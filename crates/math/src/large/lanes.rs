@@ -6,7 +6,7 @@ use std::ops::{Add, Sub};
 use fearless_simd::prelude::*;
 use fearless_simd::{mask32x16, u32x16, u64x8};
 
-use crate::field::{Ext, F, Limb, P, P_INVERSE};
+use crate::large::element::{Ext, F, Limb, P, P_INVERSE};
 
 /// Elements in a vector.
 pub const LANES: usize = 16;

@@ -10,10 +10,10 @@ use std::sync::Arc;
 use fearless_simd::Simd;
 use rayon::prelude::*;
 
-use crate::Wiped;
-use crate::field::F;
-use crate::lanes::{Factor, LANES, Lanes, Packed, padded};
+use crate::large::element::F;
+use crate::large::lanes::{Factor, LANES, Lanes, Packed, padded};
 use crate::simd::{dispatch, level};
+use crate::{Values, Wiped};
 
 /// The powers of a root of unity `w`. A *point* is an exponent.
 #[derive(Debug)]
@@ -62,7 +62,7 @@ impl Domain {
     }
 
     /// `1 / Z'(w^point)`, for one of the `known` points.
-    pub(crate) fn input_weight(&self, known: &[usize], point: usize) -> F {
+    fn input_weight(&self, known: &[usize], point: usize) -> F {
         let others = known.iter().filter(|&&other| other != point);
         let start = self.element(point.wrapping_neg().wrapping_mul(known.len() - 1));
         others.fold(start, |weight, &other| weight * self.kernel(point, other))
@@ -127,16 +127,7 @@ impl Domain {
 #[repr(C, align(64))]
 struct Aligned(Lanes);
 
-/// The values of all polynomials at one point.
-#[derive(Clone, Copy)]
-pub enum Values<'a> {
-    /// Field elements. If they run out, zeros follow.
-    Elements(&'a [F]),
-    /// Zeros and ones, sixteen to a word.
-    Bits(&'a [u16]),
-}
-
-impl Values<'_> {
+impl Values<'_, F> {
     /// Writes `factor` times the values from row `start` on.
     #[inline(always)]
     fn scale_into<S: Simd>(self, simd: S, start: usize, (element, factor): (F, Factor), out: &mut [Aligned]) {
@@ -185,7 +176,7 @@ impl Interpolator {
     }
 
     /// Fills one output for each wanted point, all of one length, from one input for each known point.
-    pub fn apply<'a>(&self, inputs: &[Values], outputs: impl IntoIterator<Item = &'a mut [F]>) {
+    pub fn apply<'a>(&self, inputs: &[Values<F>], outputs: impl IntoIterator<Item = &'a mut [F]>) {
         assert_eq!(inputs.len(), self.known.len());
         // The fewest rows that are worth handing to another thread.
         let task_rows = ((1 << 16) / self.domain.size()).max(16 * LANES);
@@ -200,14 +191,14 @@ impl Interpolator {
     }
 
     /// As [`apply`](Self::apply), into one new vector that holds `rows` values for each wanted point.
-    pub fn collect(&self, inputs: &[Values], rows: usize) -> Wiped<F> {
+    pub fn collect(&self, inputs: &[Values<F>], rows: usize) -> Wiped<F> {
         let mut outputs = Wiped::zeros(self.wanted.len() * rows);
         self.apply(inputs, outputs.chunks_mut(rows.max(1)));
         outputs
     }
 
     #[inline(always)]
-    fn apply_from<S: Simd>(&self, simd: S, first: usize, inputs: &[Values], outputs: &mut [&mut [F]]) {
+    fn apply_from<S: Simd>(&self, simd: S, first: usize, inputs: &[Values<F>], outputs: &mut [&mut [F]]) {
         let (rows, size) = (outputs[0].len(), self.domain.size());
         // As many rows at a time as fit the first-level cache.
         let most = (512 / size).clamp(1, rows.div_ceil(LANES));
@@ -246,7 +237,7 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
-    use crate::field::tests::elements;
+    use crate::large::element::tests::elements;
     use crate::simd::tests::on_every_level;
 
     #[test]
@@ -262,7 +253,7 @@ mod tests {
                 polynomials.iter().map(|f| f.iter().fold(F::ZERO, |value, &c| value * x + c)).collect()
             };
             let columns: Vec<Vec<F>> = points[..known].iter().map(|&point| at(point)).collect();
-            let inputs: Vec<Values> = columns.iter().map(|column| Values::Elements(column)).collect();
+            let inputs: Vec<Values<F>> = columns.iter().map(|column| Values::Elements(column)).collect();
 
             let all = on_every_level(|| {
                 Interpolator::new(&domain, &points[..known], 0..size).collect(&inputs, rows)
