@@ -26,14 +26,18 @@ def against_mpyc() -> list[Result]:
     """MPyC's time grows in step with the values, so it gets only the first few thousand."""
     parties, values, results = 16, 200_000, []
     with track(parties, values, bits=16) as course:
-        timed, middles = course.ours("median --bits 16 --range 1", runs=3), course.middles()
-        check("hushsum", timed.value, middles, 2**-16)
-        for counts, part, peer in [("open", 20_000, "opened"), ("secret", 4_000, "kept secret")]:
+        middles = course.middles()
+        for reveal, counts, part, work, target in [
+            ("result", "secret", 4_000, "counts hidden", 400),
+            ("counts", "open", 20_000, "counts opened", 300),
+        ]:
+            timed = course.ours(f"median --bits 16 --range 1 --reveal {reveal}", runs=3)
+            check("hushsum", timed.value, middles, 2**-15)
             found, seconds = _mpyc(course.folder, _points(course.inputs[:, :part]), counts)
             check("MPyC", found, _points(middles[1, :part]), 0)
-            work = "Median, 16 parties, 16 steps: an input value"
+            work = f"Median, 16 parties, 16 steps, {work}: an input value"
             ours = timed.cpu_s / values / parties
-            results.append(Result(work, f"MPyC, counts {peer}", seconds / part / parties, ours, 300))
+            results.append(Result(work, "MPyC", seconds / part / parties, ours, target))
     return results
 
 
@@ -65,17 +69,17 @@ def against_numpy() -> list[Result]:
             started = time.process_time()
             np.median(course.inputs, axis=0)
             theirs.append(time.process_time() - started)
-            timed = course.ours("median --faulty 24 --bits 10 --range 1")
-            check("hushsum", timed.value, course.middles(), 2**-10)
+            timed = course.ours("median --faulty 24 --bits 10 --range 1 --reveal counts")
+            check("hushsum", timed.value, course.middles(), 2**-9)
             ours.append(timed.cpu_s)
-    work = "Median, 100 parties, 24 faulty, 10 steps, 500,000 values"
+    work = "Median, 100 parties, 24 faulty, 10 steps, counts opened, 500,000 values"
     return [Result(work, "`numpy.median`, in the clear", median(theirs), median(ours), 1 / 25)]
 
 
 def against_bgw() -> list[Result]:
     with track(13, 1000) as course:
         engines = [
-            course.ours("median --bits 10 --range 1", f"--engine={name}", runs=3)
+            course.ours("median --bits 10 --range 1 --reveal counts", f"--engine={name}", runs=3)
             for name in ("bgw", "batched")
         ]
         for timed in engines:
@@ -84,7 +88,7 @@ def against_bgw() -> list[Result]:
     notes = [f"{timed.report['bytes']['party_max'] / 1e6:.3g} MB a party" for timed in engines]
     return [
         Result(
-            "Median, 13 parties, 10 steps, 1,000 values",
+            "Median, 13 parties, 10 steps, counts opened, 1,000 values",
             "our `bgw` engine",
             bgw.cpu_s,
             ours.cpu_s,

@@ -93,6 +93,15 @@ impl Job {
         self.0.plan().minimum_cohort()
     }
 
+    /// The fewest parties that can get a result. A party that cheats in its dealing is present, and not covered.
+    #[getter]
+    fn fewest_present(&self) -> usize {
+        match self.0.plan() {
+            hushsum::Plan::Committee(plan) if plan.tree().top() == 0 => plan.parties() - plan.dropouts(),
+            plan => plan.minimum_cohort(),
+        }
+    }
+
     #[getter]
     fn round_timeout(&self) -> f64 {
         self.0.session().timeouts.round.as_secs_f64()

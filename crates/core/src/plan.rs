@@ -10,6 +10,7 @@ use crate::{InputError, Layout, Options, Rule, Setting, Update, committee, sum};
 /// Every parameter of an aggregation. All parties derive the same plan from the same settings.
 #[derive(Debug, Clone, Serialize)]
 #[serde(untagged)]
+#[allow(clippy::large_enum_variant, reason = "there is one for each aggregation")]
 pub enum Plan {
     /// For `sum` and `mean`.
     Sum(sum::Plan),

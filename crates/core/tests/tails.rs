@@ -2,7 +2,7 @@
 
 use hushsum::chance::Hypergeometric;
 use hushsum::committee::Plan;
-use hushsum::committee::internals::Seating;
+use hushsum::committee::internals::{Committee, Seating};
 use hushsum::{DType, Layout, Options, Rule, Seed};
 use num_bigint::BigUint;
 use num_traits::{One, ToPrimitive, Zero};
@@ -97,12 +97,16 @@ fn committee_plans_fail_as_rarely_as_they_say() {
             let plan = Plan::new(Rule::Median, parties, &Layout::flat(DType::Float32, 1), &options).unwrap();
             // The committees as they are really seated, and not as the planner counts them.
             let tree = Seating::new(plan.tree(), &[7; 32]);
-            let mut sizes: Vec<usize> = tree.committees.iter().map(|seated| seated.members.len()).collect();
+            let size = |seated: &Committee| (seated.members.len(), plan.tree().size(seated.level).tolerated);
+            let mut sizes = Vec::from_iter(tree.committees.iter().map(size));
             sizes.sort_unstable();
             let never = Odds { bad: BigUint::zero(), all: BigUint::one() };
-            let union = sizes.chunk_by(usize::eq).fold(never, |union, alike| {
-                let draw = Hypergeometric { parties, marked: faulty, drawn: alike[0] };
-                union.plus(alike.len(), Odds::above(draw, plan.tree().tolerated))
+            let union = sizes.chunk_by(PartialEq::eq).fold(never, |union, alike| {
+                let (drawn, tolerated) = alike[0];
+                union.plus(
+                    alike.len(),
+                    Odds::above(Hypergeometric { parties, marked: faulty, drawn }, tolerated),
+                )
             });
             union.assert_near(plan.failure_probability());
             assert!(union.is_within(bits), "{:?}", plan.tree());

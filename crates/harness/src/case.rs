@@ -31,7 +31,7 @@ pub static FROZEN: LazyLock<Vec<Case>> = LazyLock::new(|| {
     let default = Options::default;
     let ring = Options { faulty: Some(1), dropouts: Some(1), bits: Some(8), range: Some(1.0), ..default() };
     let tree = Options { committees: Some(4), fanout: Some(2), ..two_steps() };
-    let with_stand_in = Options { bits: Some(7), ..two_steps() };
+    let with_stand_in = Options { bits: Some(8), ..two_steps() };
     let threat = |threat| Options { threat: Some(threat), ..default() };
     vec![
         Case::new("mean", Rule::Mean, 4, MIXED, default(), Fault::None),

@@ -8,7 +8,8 @@
 //!
 //! One more random row or zero row *blinds* each fold, so that it reveals nothing. A member checks that its own column
 //! folds to its point on each. If `2d + 1` honest members accept, their shares are of the rows that were promised,
-//! but for a chance of 2^-128 for each hash that the dealer tries.
+//! but for a chance of 2^-128 for each hash that the dealer tries. In the large field, that holds only for a set of
+//! members that is fixed in advance, such as all honest ones.
 
 use std::ops::Range;
 
@@ -62,8 +63,8 @@ impl Sections {
 
     /// The start of a column that a member at this `distance` from the dealer must be sent. The rest grows from its seed.
     pub fn sent_len(self, distance: usize) -> usize {
-        let sent = self.free_shares().into_iter().filter(|&(free, _)| distance == 0 || distance > free);
-        sent.last().map_or(0, |(_, end)| end)
+        let last_sent = self.free_shares().into_iter().rfind(|&(free, _)| distance == 0 || distance > free);
+        last_sent.map_or(0, |(_, end)| end)
     }
 
     /// The elements in a proof: the folds of as many first members' columns as fix each polynomial.

@@ -32,9 +32,10 @@ COARSE = ("--bits", 3, "--range", 8)
         ("mean", (), (1 + 3 + 5 + 7 + 6 * -7) / 10, 5),
         ("mean", ("--threat", "curious"), -2.6, 4),
         ("sum", (), -26, 5),
-        ("median", COARSE, 3, 13),
-        ("quantile", (*COARSE, "--q", 0.7), 6, 13),
-        ("sign", (), 1, 11),
+        ("median", COARSE, 3, 9),
+        ("median", (*COARSE, "--reveal", "counts"), 3, 17),
+        ("quantile", (*COARSE, "--q", 0.7), 6, 9),
+        ("sign", (), 1, 9),
         ("bounded-mean", ("--range", 8), 1.8, 7),
     ],
 )
@@ -62,14 +63,14 @@ def test_a_search_is_short_unless_bits_says_otherwise(federation, pinned, bits):
     model, reports = train(Grid(shifting_app(shifts, mod=SIMULATED), 4, file), model=start, **settings)
     steps = bits or SEARCH_BITS
     assert model["w"] == hushsum.plain("median", np.float32(shifts), bits=steps)
-    assert (model["w"] == np.float32(0.3), reports[0]["exchanges"]) == (bits == 32, 2 * steps + 7)
+    assert (model["w"] == np.float32(0.3), reports[0]["exchanges"]) == (bits == 32, 37 if bits else 16)
 
 
 def test_a_short_search_keeps_three_bits_of_a_float64s_fraction_too():
     model, reports = train(
         Grid(shifting_app([1.9] * 4, mod=SIMULATED), 4), model={"w": np.zeros(1)}, rule="median"
     )
-    assert (model["w"], reports[0]["exchanges"]) == (1.875, 37)
+    assert (model["w"], reports[0]["exchanges"]) == (1.875, 23)
 
 
 def test_a_simulation_needs_no_keys_and_keeps_dtypes():
@@ -235,14 +236,24 @@ def test_a_mean_survives_a_dropout_in_any_exchange(federation, exchange):
 
 @pytest.mark.parametrize("exchange", range(17))
 def test_a_median_that_continues_survives_a_dropout_in_any_exchange(exchange):
-    grid = Grid(shifting_app([1, 3, 3, 3, 7], mod=SIMULATED), 5)
+    """It has too many steps to take them as one, so a stand-in votes for the leaver."""
+    grid = Grid(shifting_app([3, 3, 7, 3, 1], mod=SIMULATED), 5)
     grid.lose({2}, range(exchange, 999))
-    model, _ = train(grid, rule="median", bits=3, range=8, on_exit="continue")
+    model, _ = train(grid, rule="median", bits=10, on_exit="continue")
     assert model["w"].tolist() == [13] * 3
 
 
+@pytest.mark.parametrize(("reveal", "sampled"), [(None, 5), ("counts", 4)])
+def test_a_round_samples_enough_nodes_to_survive_a_dropout(reveal, sampled):
+    grid = Grid(shifting_app([1] * 8, mod=SIMULATED), 8)
+    inner = strategies.FedAvg(fraction_train=0.1, fraction_evaluate=0)
+    strategy = hushsum.flower.Strategy(inner, rule="sign", reveal=reveal)
+    strategy.start(grid, ArrayRecord([np.zeros(1)]), 1)
+    assert len(strategy.reports[0]["included"]) == sampled
+
+
 def test_a_node_that_fails_a_round_is_left_out_of_the_next(federation):
-    file = federation("median", 5, *COARSE)
+    file = federation("median", 5, "--bits", 12)
     grid = Grid(shifting_app([1, 3, 3, 5, 7]), 5, file, **REPEAT)
     grid.lose({4}, [7])
     model, reports = train(grid, rounds=3, federation=file)
@@ -253,8 +264,8 @@ def test_a_node_that_fails_a_round_is_left_out_of_the_next(federation):
 
 def test_a_node_is_left_out_no_longer_if_the_strategy_starts_again():
     grid = Grid(shifting_app([1] * 5, mod=SIMULATED), 5)
-    strategy = hushsum.flower.Strategy(strategies.FedAvg(fraction_evaluate=0), rule="median", bits=2, range=4)
-    grid.lose({4}, [11 + 5])
+    strategy = hushsum.flower.Strategy(strategies.FedAvg(fraction_evaluate=0), rule="median", bits=12)
+    grid.lose({4}, [16 + 5])
     for _ in range(2):
         strategy.start(grid, ArrayRecord([np.zeros(1)]), 2)
     assert [len(report.get("included", [])) for report in strategy.reports] == [5, 0, 4, 5]
@@ -383,9 +394,9 @@ def test_the_saved_state_is_private_and_takes_a_new_key_for_each_file(tmp_path, 
     assert not re.search("a key|an update|file-key", repr(store.load(state.SavedUpdate)))
 
 
-def test_a_model_that_the_command_would_cut_in_two_takes_one_segment():
+def test_a_model_that_the_command_would_cut_up_takes_one_segment():
     grid, start = Grid(shifting_app([0.5] * 5, mod=SIMULATED), 5), {"w": np.zeros(100_000, np.float32)}
-    assert hushsum.plan("bounded-mean", parties=5, like=start)["plan"]["segments"] == 2
+    assert hushsum.plan("bounded-mean", parties=5, like=start)["plan"]["segments"] > 1
     model, reports = train(grid, model=start, rule="bounded-mean")
     assert (set(model["w"]), reports[0]["exchanges"]) == ({0.5}, 7)
 

@@ -16,14 +16,19 @@ use super::rule::Search;
 /// The number of a shared vector in a circuit.
 pub type Wire = usize;
 
-/// The input wires. The last two are for a stand-in; see [`LastVotes`](super::sharing::LastVotes).
+/// The input wires. All but the first are for a stand-in; see [`LastVotes`](super::sharing::LastVotes).
 pub mod input {
+    use super::Wire;
+
     /// The count of the votes.
-    pub const COUNT: super::Wire = 0;
+    pub const COUNT: Wire = 0;
     /// The count of the dealers' random bits.
-    pub const COINS: super::Wire = 1;
-    /// The number of leavers whose values lie inside the interval. These shares have twice the degree.
-    pub const INSIDE: super::Wire = 2;
+    pub const COINS: Wire = 1;
+    /// The leavers' votes on the lower end of the last step's interval, on its upper end, and on its pivot. The
+    /// first two may have twice the degree.
+    pub const LEAVERS: [Wire; 3] = [2, 3, 4];
+    /// The last step's verdict, which is public: 1/2 for the upper half, and -1/2 for the lower.
+    pub const IS_UPPER: Wire = 5;
 }
 
 /// A function of a count.
@@ -39,7 +44,17 @@ enum Function {
 enum Term {
     Wire(Wire),
     Product(Wire, Wire),
-    Polynomial { of: Function, babies: Vec<Wire>, giants: Vec<Wire> },
+    /// `yes` where `by` is 1/2, and `no` where it is -1/2.
+    Select {
+        by: Wire,
+        yes: Wire,
+        no: Wire,
+    },
+    Polynomial {
+        of: Function,
+        babies: Vec<Wire>,
+        giants: Vec<Wire>,
+    },
 }
 
 /// A sum of terms. The members bring its degree down together, which is what a multiplication costs.
@@ -55,6 +70,8 @@ pub struct Gate {
 pub struct Circuit {
     /// The gates.
     pub layers: Vec<Vec<Gate>>,
+    /// With a stand-in, the wires that are the next step's [`input::LEAVERS`].
+    pub leavers: Option<[Wire; 3]>,
     /// For each wire, the layers that it waits for.
     depths: Vec<usize>,
     /// The highest count, and the least that picks the lower half.
@@ -69,15 +86,17 @@ impl Circuit {
         let (top, rank) = (search.most_votes(), search.votes_needed(0) as usize);
         let multiplications = |degree| powers_needed(degree).iter().sum::<usize>();
         let uses_square = top + 1 == 2 * rank && multiplications(top / 2) + 2 < multiplications(top);
-        let mut circuit = Self { layers: Vec::new(), depths: vec![0; 3], top, rank, uses_square };
+        let depths = vec![0; input::IS_UPPER + 1];
+        let mut circuit = Self { layers: Vec::new(), leavers: None, depths, top, rank, uses_square };
 
         let mut count = input::COUNT;
         if has_stand_in {
-            let inside = circuit.gate(vec![Term::Wire(input::INSIDE)]);
-            let coin = circuit.apply(Function::IsOdd, input::COINS);
-            count = circuit.gate(vec![Term::Wire(count), Term::Product(inside, coin)]);
+            let leavers @ [.., vote] = circuit.stand_in();
+            (circuit.leavers, count) =
+                (Some(leavers), circuit.gate(vec![Term::Wire(count), Term::Wire(vote)]));
         }
         circuit.apply(Function::IsShort, count);
+        assert!(circuit.layers.len() > 1, "privacy rests on a first layer that is masked");
         circuit
     }
 
@@ -109,6 +128,13 @@ impl Circuit {
             match term {
                 Term::Wire(wire) => field.add_to(sum, wires[*wire].view()),
                 Term::Product(a, b) => field.add_products(sum, wires[*a].view(), wires[*b].view()),
+                Term::Select { by, yes, no } => {
+                    let mut difference = Wiped::from(wires[*yes].view().to_vec());
+                    field.add_scaled(&mut difference, wires[*no].view(), field.neg(field.element(1)));
+                    field.add_to(sum, wires[*no].view());
+                    field.add_scaled(sum, &difference, half(field, 1));
+                    field.add_products(sum, &difference, wires[*by].view());
+                }
                 Term::Polynomial { of, babies, giants } => {
                     let coefficients =
                         polynomials.0[*of as usize].get_or_init(|| self.coefficients(field, *of));
@@ -131,6 +157,7 @@ impl Circuit {
         let operands = terms.iter().flat_map(|term| match term {
             Term::Wire(wire) => vec![*wire],
             Term::Product(a, b) => vec![*a, *b],
+            Term::Select { by, yes, no } => vec![*by, *yes, *no],
             Term::Polynomial { babies, giants, .. } => [&babies[..], giants].concat(),
         });
         let (layer, output) = (operands.map(|wire| self.depths[wire]).max().unwrap_or(0), self.wires());
@@ -138,6 +165,17 @@ impl Circuit {
         self.layers[layer].push(Gate { output, terms });
         self.depths.push(layer + 1);
         output
+    }
+
+    /// The leavers' votes on the ends of this step's interval, and on its pivot. The last pivot has become one of the
+    /// ends. A secret coin then picks the vote on either end, as a random value between them would.
+    fn stand_in(&mut self) -> [Wire; 3] {
+        let [low, high, vote] = input::LEAVERS;
+        let [low, high] = [low, high].map(|end| self.gate(vec![Term::Wire(end)]));
+        let coin = self.apply(Function::IsOdd, input::COINS);
+        let mut select = |by, yes, no| self.gate(vec![Term::Select { by, yes, no }]);
+        let (low, high) = (select(input::IS_UPPER, vote, low), select(input::IS_UPPER, high, vote));
+        [low, high, select(coin, high, low)]
     }
 
     /// The powers 1 to `highest`, in as few layers as can be.
@@ -208,14 +246,24 @@ mod tests {
     use crate::Options;
 
     /// Twice the output for each count, computed in the clear.
-    fn outputs<K: Field>(field: K, circuit: &Circuit, coins: usize, inside: usize) -> Vec<i64> {
-        let (len, polynomials) = (circuit.top + 1 - inside, Polynomials::default());
-        let mut wires = vec![Elements::default(); circuit.wires()];
+    fn outputs<K: Field>(
+        field: K,
+        circuit: &Circuit,
+        coins: usize,
+        leavers: [u32; 3],
+        is_upper: bool,
+    ) -> Vec<i64> {
+        let (len, polynomials) = (circuit.top + 1 - leavers[1] as usize, Polynomials::default());
+        let (mut wires, all) =
+            (vec![Elements::default(); circuit.wires()], |value| Wiped::from(vec![value; len]).into());
         let centred = |number: usize| field.add(field.element(number as u32), circuit.centring(field));
-        let counts = (0..len).map(|count| field.add(centred(count), half(field, inside)));
-        wires[input::COUNT] = Wiped::from(Vec::from_iter(counts)).into();
-        wires[input::COINS] = Wiped::from(vec![centred(coins); len]).into();
-        wires[input::INSIDE] = Wiped::from(vec![field.element(inside as u32); len]).into();
+        wires[input::COUNT] = Wiped::from(Vec::from_iter((0..len).map(centred))).into();
+        wires[input::COINS] = all(centred(coins));
+        wires[input::IS_UPPER] = all(field.sub(field.element(is_upper.into()), half(field, 1)));
+        input::LEAVERS
+            .into_iter()
+            .zip(leavers)
+            .for_each(|(wire, votes)| wires[wire] = all(field.element(votes)));
         for gate in circuit.layers.iter().flatten() {
             let mut sum = Wiped::zeros(len);
             circuit.evaluate(field, &polynomials, gate, &wires, &mut sum);
@@ -227,12 +275,17 @@ mod tests {
     }
 
     fn compares<K: Field>(field: K, search: &Search) {
-        for (has_stand_in, coins, inside) in
-            [(false, 0, 0), (true, 3, 0), (true, 3, 1), (true, 2, 2), (true, 1, 2)]
-        {
+        for (has_stand_in, coins, leavers, is_upper, votes) in [
+            (false, 0, [0, 0, 0], false, 0),
+            (true, 3, [0, 1, 1], false, 1),
+            (true, 2, [0, 1, 1], false, 0),
+            (true, 2, [0, 1, 1], true, 1),
+            (true, 1, [0, 2, 1], true, 2),
+            (true, 1, [0, 2, 0], false, 0),
+        ] {
             let circuit = Circuit::new(search, has_stand_in);
-            let expected = |count| if count + inside * (coins % 2) < circuit.rank { 1 } else { -1 };
-            let found = outputs(field, &circuit, coins, inside);
+            let expected = |count| if count + votes < circuit.rank { 1 } else { -1 };
+            let found = outputs(field, &circuit, coins, leavers, is_upper);
             assert_eq!(found, Vec::from_iter((0..found.len()).map(expected)), "{search:?}");
             assert_eq!(circuit.layers.last().unwrap().len(), 1);
         }

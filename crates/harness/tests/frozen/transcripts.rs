@@ -54,7 +54,7 @@ fn the_runs_take_the_paths_that_they_are_named_for() {
     }
     assert!(Rule::VARIANTS.iter().all(|rule| FROZEN.iter().any(|case| case.rule == *rule)));
     let steps = |name| case(name).record().steps[SAVER].len();
-    assert!(steps("complaint") > steps("quantile") + 10);
+    assert!(steps("complaint") > steps("sign") + 5 && steps("exit") > 8 * steps("sign"));
     assert!(case("ring").sum().plan().ring().is_some());
     assert_eq!(case("tree").committees().plan().tree().levels, [4, 2, 1]);
 }

@@ -69,7 +69,7 @@ fn a_party_names_the_peers_of_an_earlier_version() {
 
 #[test]
 fn a_committee_goes_on_without_one_earlier_party() {
-    let (case, hello, mut network) = (case("sign"), released("sign", "party 0 opens"), Network::default());
+    let (case, hello, mut network) = (case("counts"), released("sign", "party 0 opens"), Network::default());
     (0..4).for_each(|party| network.add(0, move || Ok(case.party(party))));
     let run = network.run(
         &mut |transit| {

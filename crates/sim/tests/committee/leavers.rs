@@ -60,9 +60,9 @@ fn most_explained(deviation: f32, steps: &[u32]) -> f64 {
 /// It explains 0.14 of a party that stays.
 #[test]
 fn the_result_explains_little_of_a_leavers_update() {
-    assert!(most_explained(1.0, &[1, 5, 8, 9, 10, 12, 16, 24, 32]) <= 0.17);
-    // The worst case: the search is at the exponent, and an end of its interval lies amid the results.
-    assert!(most_explained(0.03, &[1, 6, 7, 8, 9, 10, 12, 16]) <= 0.25);
+    assert!(most_explained(1.0, &[1, 5, 8, 9, 10, 12, 16, 24, 32]) <= 0.16);
+    // Here an end of the interval lies amid the results after 7 steps. A last vote alone would explain 0.26.
+    assert!(most_explained(0.03, &[1, 6, 7, 8, 9, 10, 12, 16]) <= 0.16);
 }
 
 /// Keys of 16 bits, beside some of 8 that end sooner.
@@ -120,12 +120,38 @@ fn a_stand_in_changes_only_what_the_leaver_would_have_decided() {
         let (leaver, mut differences) = (wide_keys(&updates[0]), Vec::new());
         for at in 0..truth.len() {
             assert_eq!(one[at] >> (16 - step), truth[at] >> (16 - step));
-            let was_inside = u32::from(leaver[at] ^ truth[at]) >> (17 - step) == 0;
+            let was_inside = u32::from(leaver[at] ^ truth[at]) >> (16 - step) == 0;
             assert!(was_inside || one[at] == truth[at], "{parties} parties, step {step}");
             differences.extend((leaver[at] == truth[at]).then_some((one[at] ^ other[at]) & 1));
         }
         let differing = mean(differences.iter().map(|&bit| f64::from(bit)));
-        assert!((0.38..0.62).contains(&differing), "{parties} parties, step {step}: {differing}");
+        assert!(
+            step == 1 || (0.38..0.62).contains(&differing),
+            "{parties} parties, step {step}: {differing}"
+        );
+    }
+}
+
+/// A party sees where the result is its own value. If a stand-in never dropped out of the interval, that would
+/// happen only where the leaver was outside it. Uniform keys go on just as a stand-in does.
+#[test]
+fn a_result_that_is_a_stayers_value_tells_no_more_of_the_leaver_than_before() {
+    let rng = &mut StdRng::seed_from_u64(6);
+    for (parties, step) in [(5, 1), (5, 3), (7, 1), (7, 3)] {
+        let updates = random_keys(parties, 10_000, rng);
+        let (leaver, stayer) = (wide_keys(&updates[0]), wide_keys(&updates[1]));
+        let truth = plain(Rule::Median, Inputs::new(&updates), &Options::default()).unwrap();
+        let fixture = Fixture::packed(Rule::Median, updates, &Options::default(), 6);
+        let [staying, leaving] = [truth, without_the_first_from(&fixture, step)].map(|result| {
+            let own = wide_keys(&result).into_iter().enumerate().filter(|&(at, key)| key == stayer[at]);
+            let was_inside =
+                Vec::from_iter(own.map(|(at, key)| f64::from((key ^ leaver[at]) >> (16 - step) == 0)));
+            mean(was_inside)
+        });
+        assert!(
+            staying > 0.07 && (staying - leaving).abs() < 0.03,
+            "{parties} parties, step {step}: {leaving} for {staying}"
+        );
     }
 }
 

@@ -175,7 +175,17 @@ fn too_few_members_to_correct_a_product_fail_cleanly_and_the_plan_says_so() {
     };
     assert!(plan(4).guarantees().concat().contains("take 5 parties, or reveal the counts"));
     assert!(!plan(5).guarantees().concat().contains("The run fails"));
-    assert_eq!([plan(4).minimum_cohort(), plan(5).minimum_cohort()], [4, 4]);
+    assert_eq!([plan(4).dropouts(), plan(5).dropouts()], [0, 1]);
+}
+
+/// Eight members can spare one, and two cheat. If the others went on without the member that those starve of
+/// shares, three voters would be out of place.
+#[test]
+fn cheaters_cannot_have_an_honest_member_left_out_of_a_result() {
+    let (run, _) = attack(&committee(8, 2, false), |_, batch, messages| {
+        messages.retain(|message| !(batch.me < 2 && message.seat == 7 && matches!(batch.kind, Kind::Open(_))))
+    });
+    assert!(run.outcomes[2..].iter().all(|outcome| outcome.as_ref().unwrap().is_err()));
 }
 
 /// Hops that the pass lacks, and shares of a wrong length or out of the field.

@@ -1,17 +1,17 @@
 //! Steps that ask about many pivots at once.
 
-use hushsum::committee::Plan;
 use hushsum::committee::internals::round::DEAL;
-use hushsum::committee::internals::{Kind, Pass, Shared};
+use hushsum::committee::internals::{CommitteeId, Kind, Pass, Shared};
+use hushsum::committee::{Aggregated, Plan};
 use hushsum::crypto::Secret;
 use hushsum::{DType, Inputs, Layout, OnExit, Options, Rule, Tensor, Update, plain};
 use hushsum_math::bits::BitRows;
 use hushsum_sim::committee::Role;
 use hushsum_sim::generate;
-use hushsum_sim::network::instant;
+use hushsum_sim::network::{Run, instant};
 
 use crate::fixture::{Fixture, NOBODY, Tuning};
-use crate::tap::attack;
+use crate::tap::{Tap, attack};
 
 fn failing() -> Options {
     Options { on_exit: Some(OnExit::Fail), ..Options::default() }
@@ -48,14 +48,9 @@ fn every_width_gives_the_same_result() {
     }
 }
 
-/// The cheater votes 0 and 1 by turns. An answer for each pivot would then show both ends of the bracket, here 1 and
-/// 6, and with more cheaters every rank in it. Their number stays between those ends, and is all that is opened.
-#[test]
-fn a_cheater_whose_votes_are_not_in_order_learns_one_number_in_the_bracket() {
-    let updates = [0u8, 0, 1 << 5, 6 << 5, 7 << 5].map(|key| Update::from(vec![key; 8])).into();
-    let fixture =
-        Fixture::tuned(Rule::Median, updates, &failing(), Tuning { extra_width: 2, ..Tuning::default() }, 0);
-    let (run, tap) = attack(&fixture, |_, batch, messages| {
+/// Party 0 votes 0 and 1 by turns, from pivot to pivot.
+fn vote_by_turns(fixture: &Fixture) -> (Run<Aggregated>, Tap) {
+    attack(fixture, |_, batch, messages| {
         if (batch.me, batch.kind) == (0, Kind::Round(DEAL)) {
             let (context, tally) = (batch.context(), batch.job.tally(batch.pass));
             let planes = Vec::from_iter([&[0][..], &[u64::MAX]].into_iter().cycle().take(tally.pivots()));
@@ -69,7 +64,17 @@ fn a_cheater_whose_votes_are_not_in_order_learns_one_number_in_the_bracket() {
         if batch.me == 0 && matches!(batch.kind, Kind::Round(round) if round > DEAL) {
             messages.iter_mut().for_each(|message| message.body.clear());
         }
-    });
+    })
+}
+
+/// With votes by turns, an answer for each pivot would show both ends of the bracket, here 1 and
+/// 6, and with more cheaters every rank in it. Their number stays between those ends, and is all that is opened.
+#[test]
+fn a_cheater_whose_votes_are_not_in_order_learns_one_number_in_the_bracket() {
+    let updates = [0u8, 0, 1 << 5, 6 << 5, 7 << 5].map(|key| Update::from(vec![key; 8])).into();
+    let fixture =
+        Fixture::tuned(Rule::Median, updates, &failing(), Tuning { extra_width: 2, ..Tuning::default() }, 0);
+    let (run, tap) = vote_by_turns(&fixture);
     assert_eq!(fixture.verify(&run, &[0]), NOBODY);
     assert_eq!(
         run.outcomes[1].clone().unwrap().unwrap().value.tensors()[0].to_vec::<u8>().unwrap()[0] >> 5,
@@ -79,6 +84,31 @@ fn a_cheater_whose_votes_are_not_in_order_learns_one_number_in_the_bracket() {
     let last =
         tap.find(|sent| sent.pass.index == 0 && sent.kind == Kind::Open(2 * tally.openings.len() as u16 - 2));
     assert!(tally.pivots() == 7 && last.iter().all(|sent| sent.shares(&fixture.job, field)[0].1.len() == 8));
+}
+
+/// The cheater decides every verdict on the bools. With the three pivots that the wider keys need, its votes could
+/// make the step's number 1, which shows more than either bool.
+#[test]
+fn a_key_that_ends_within_a_step_gets_no_pivots_beyond_its_end() {
+    let update = |flag: u8| {
+        Update::new([
+            ("flag", Tensor::from_bytes(DType::Bool, &[1], vec![flag]).unwrap()),
+            ("key", vec![9u8].into()),
+        ])
+        .unwrap()
+    };
+    let tuning = Tuning { extra_width: 1, ..Tuning::default() };
+    let fixture = Fixture::tuned(Rule::Median, [0, 0, 0, 1, 1].map(update).into(), &failing(), tuning, 0);
+    let (_, tap) = vote_by_turns(&fixture);
+    let code = fixture.job.code(CommitteeId(0)).over(fixture.job.plan().tree().prime.unwrap());
+    let last = tap.find(|sent| sent.party > 0 && sent.pass.index == 0 && sent.kind == Kind::Open(4));
+    let columns = Vec::from_iter(
+        last.iter().map(|sent| (code.point(sent.party), sent.shares(&fixture.job, code.field).remove(0).1)),
+    );
+    assert_eq!(
+        *code.interpolate(columns.iter().map(|(point, column)| (*point, &column[..])), [0], 2),
+        [0, 0]
+    );
 }
 
 #[test]

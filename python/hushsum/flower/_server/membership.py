@@ -39,6 +39,8 @@ class Membership:
         self.size = len(self._keys)
         """The number of members in the federation file, or 0 in a simulation."""
         self.min_cohort = self._find_min_cohort()
+        self.sturdy_cohort = self._find_sturdy_cohort()
+        """The fewest nodes with which `faulty` of them cannot stop a round."""
         self.nodes: dict[bytes, int] = {}
         """The node that last signed with each member's key."""
 
@@ -116,6 +118,16 @@ class Membership:
                 raise error
             enough = min(2 * enough, most)
         return bisect.bisect_left(range(enough), True, lo=enough // 2 + 1, key=lambda n: not refusal(n))
+
+    def _find_sturdy_cohort(self) -> int:
+        """Only a search that hides its counts needs more than the smallest cohort for that."""
+        if self._pinned:
+            smallest = Aggregation(self._pinned, id="any", like=np.zeros(1), cohort=range(self.min_cohort))
+            faulty, hides = smallest.faulty, smallest._job.fewest_present > smallest.fewest
+        else:
+            found = plan(self.rule, parties=self.min_cohort, dim=1, **self._settings)["plan"]
+            faulty, hides = found.get("faulty", 0), found.get("reveal") == "result"
+        return max(self.min_cohort, 4 * faulty + 1 if hides else 0)
 
 
 def _checked_rule(rule: str, settings: Settings) -> str:

@@ -58,7 +58,7 @@ class Relay:
         """Goes on from the first step, which each party took when it trained."""
         if self._aggregation.server is not None:
             return self._run_sum(replies)
-        if len(replies) < self._aggregation.fewest:
+        if len(replies) < self._aggregation._job.fewest_present:
             # Stopping now lets the nodes send the same updates in the next round; see `_node.retry`.
             raise self._failure({})
         return self._run_committees(replies)

@@ -25,7 +25,8 @@ def sample(
     if 0 in attributes(strategy, "fraction_train"):
         return adapter.configure(), {}
     _check(grid, strategy, membership)
-    wanted = needed
+    available = min(_connected(grid), membership.size or membership.sturdy_cohort)
+    wanted = max(needed, min(membership.sturdy_cohort, available))
     while True:
         # More nodes may come in a deployment, or if the strategy itself would wait for as many.
         may_come = membership.size or _largest(strategy, *MIN_CONNECTED) >= wanted

@@ -41,7 +41,8 @@ impl Confirms {
         !std::mem::replace(&mut self.has_sent, true)
     }
 
-    /// A confirm that this member should send too. One of more than `t` senders is honest, so it is safe to copy.
+    /// A confirm that this member should send too. One of more than `t` senders is honest, so no other outcome can
+    /// stand. This member may lack the columns, so a confirm does not say that its sender has accepted them.
     pub fn to_copy(&self, context: &Context) -> Option<Confirm> {
         self.sent_by(context.code.tolerated + 1).filter(|_| !self.has_sent)
     }

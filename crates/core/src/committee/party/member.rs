@@ -230,16 +230,15 @@ impl Member {
 
     /// Completes the shares of the summed `bits` with the leavers' votes.
     fn count<K: Field>(
-        &self,
+        &mut self,
         code: &Code<K>,
         Current { tally, .. }: &Current,
         mut bits: Wiped<K::Element>,
     ) -> Option<Counts> {
         let (excluded, mut stand_in) = (&self.agreements.excluded, None);
         if tally.has_coins {
-            let coins = Wiped::from(bits[bits.len() - tally.packing.rows()..].to_vec());
-            let inside = self.last_votes.add_stand_ins(code, excluded, &mut bits[..tally.vote_rows()])?;
-            stand_in = Some([coins.into(), inside.into()]);
+            let coins = Wiped::from(bits[bits.len() - tally.packing.rows()..].to_vec()).into();
+            stand_in = Some((coins, self.last_votes.take_leavers(code, excluded, tally.vote_rows())?));
         } else {
             self.last_votes.add_to(code.field, excluded, &mut bits[..tally.vote_rows()])?;
         }
@@ -294,7 +293,10 @@ impl Member {
                 current.send(self.place.committee, outgoing);
                 None
             }
-            Progress::Decided(words) => {
+            Progress::Decided { words, leavers } => {
+                if current.tally.has_coins {
+                    self.last_votes.taken_over = leavers;
+                }
                 if job.plan().has_stand_in(current.pass.segment) && code.slots == 1 {
                     self.last_votes.narrow(code.field, &self.agreements.excluded, current.pass.step, &words);
                 }

@@ -102,8 +102,10 @@ impl Participant {
         let (identity, input, outbox) = (&*self.identity, self.input.as_ref(), &mut self.outbox);
         let mut common = Common { job, identity, me: *me, input, rng, voter, outbox };
         lanes.iter_mut().zip(inboxes).try_for_each(|(lane, inbox)| lane.run(&mut common, now, inbox))?;
-        if self.positions().next().is_none() {
+        if self.positions().all(|(pass, _)| !self.job.plan().schedule().is_first(pass)) {
             self.check_lanes().map_err(AggregationError::from)?;
+        }
+        if self.positions().next().is_none() {
             self.state.phase = Phase::Finished;
         }
         Ok(())

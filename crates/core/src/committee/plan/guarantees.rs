@@ -33,11 +33,6 @@ impl Plan {
         sentences
     }
 
-    /// Whether the root can notice wrong products, but not always correct them.
-    fn can_be_stopped(&self) -> bool {
-        self.spare_root_members() < self.tree.size(self.tree.top()).tolerated
-    }
-
     fn describe_stop(&self) -> String {
         let (stoppers, needed) = (self.spare_root_members() + 1, 4 * self.tree.tolerated + 1);
         let (who, remedy) = match self.tree.top() {

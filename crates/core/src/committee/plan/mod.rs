@@ -200,15 +200,19 @@ impl Plan {
     }
 
     /// How many parties may be absent. In a single committee, that is fewer than [`faulty`](Self::faulty) if a
-    /// comparison needs their shares.
+    /// comparison needs their shares. In a tree it is that many, unless too many of them sit in such a root.
     pub fn dropouts(&self) -> usize {
         if self.tree.top() == 0 { self.faulty.min(self.spare_root_members()) } else { self.faulty }
     }
 
     /// The fewest parties that a result can cover.
     pub fn minimum_cohort(&self) -> usize {
-        let in_each = if self.tree.top() == 0 { self.spare_root_members() } else { self.tree.tolerated };
-        self.parties() - self.tree.levels[0] * in_each
+        self.parties() - self.tree.levels[0] * self.tree.tolerated
+    }
+
+    /// Whether the root can notice wrong products, but not always correct them.
+    fn can_be_stopped(&self) -> bool {
+        self.spare_root_members() < self.tree.size(self.tree.top()).tolerated
     }
 
     /// How many of the root's members may lie or be missing when it opens something.
@@ -216,7 +220,7 @@ impl Plan {
     pub fn spare_root_members(&self) -> usize {
         let root = self.tree.size(self.tree.top());
         let dimension = if self.circuits.is_some() { root.product_dimension() } else { root.dimension() };
-        (root.members - dimension - root.tolerated).min(root.tolerated)
+        root.members.saturating_sub(dimension + root.tolerated).min(root.tolerated)
     }
 
     /// What each step opens, if the rule is a search.

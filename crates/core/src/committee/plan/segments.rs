@@ -19,7 +19,11 @@ const VECTORS_PER_GATE: usize = 8;
 impl Plan {
     /// The same rule on another tree, in segments that suit it.
     pub(super) fn on(&self, tree: TreeShape) -> Self {
-        let plan = Self { tree, ..self.clone() };
+        let mut plan = Self { tree, ..self.clone() };
+        // Cheaters can then starve one honest member of shares. Going on without it would widen the bracket.
+        if plan.can_be_stopped() {
+            plan.on_exit = OnExit::Fail;
+        }
         let (tree, leaf, pivots) = (&plan.tree, plan.tree.size(0), (1 << self.schedule.width()) - 1);
         let gates = self.circuits.as_ref().map_or(0, |[circuit, _]| pivots * circuit.gates());
         let (planes, element) =

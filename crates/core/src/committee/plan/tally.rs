@@ -15,7 +15,7 @@ use hushsum_math::{F, Field, Wiped};
 
 use super::{Opening, Pass, Plan};
 use crate::committee::circuit::Circuit;
-use crate::committee::rule::{Limb, Verdict, count_bits, limb_bits};
+use crate::committee::rule::{Band, Limb, Verdict, count_bits, limb_bits};
 
 /// The sizes of one pass, and the arithmetic from dealt bits to totals.
 ///
@@ -28,6 +28,8 @@ pub struct Tally {
     pub planes: usize,
     /// The bits of the outcome that the pass settles, if it is a search's.
     pub width: u32,
+    /// The root's rows band by band, each with how many of those bits lie beyond the end of its keys.
+    pub extra_bits: Vec<(Range<usize>, u32)>,
     /// Whether each party deals a spare vote, for a stand-in in later steps.
     pub has_spare_vote: bool,
     /// Whether each party deals random bits, for a stand-in in this step.
@@ -71,6 +73,7 @@ impl Tally {
             values,
             planes,
             width,
+            extra_bits: Vec::new(),
             // With one slot, members can pick what a stand-in needs from the votes themselves.
             has_spare_vote: plan.has_stand_in(pass.segment)
                 && tree.slots > 1
@@ -103,7 +106,15 @@ impl Tally {
             ..last
         });
         let chosen = |opening: Opening| opening.relayed_if_cheaper(root, tree.prime, plan.hop_bytes);
-        Self { openings: products.chain([last]).map(chosen).collect(), ..tally }
+        let (mut start, end) = (0, segment.places(pass.step).end);
+        let band = |&Band { len, steps }: &Band| {
+            let band = start..start + len.div_ceil(tree.slots);
+            start = band.end;
+            Some((band, end.saturating_sub(steps))).filter(|&(_, extra_bits)| extra_bits < width)
+        };
+        let extra_bits =
+            if width > 1 { segment.bands.iter().map_while(band).collect() } else { vec![(0..rows, 0)] };
+        Self { extra_bits, openings: products.chain([last]).map(chosen).collect(), ..tally }
     }
 
     /// The pivots that the pass asks about.

@@ -9,6 +9,10 @@
 //!
 //! Nothing here may start before the committee has agreed on whose dealings count. Until then honest members' shares
 //! may be of different rows, and the errors in a product would give them away.
+//!
+//! On a hostile network, an agreement does not show that `2d + 1` honest members have accepted the dealings, as
+//! the test for bits needs. But only members that have accepted send shares, and nobody gets past the first layer
+//! without that many honest senders. That layer is masked, and the test of the degree holds with fewer.
 
 mod opening;
 
@@ -47,8 +51,8 @@ pub struct Task<'a, K: Field> {
 pub struct Counts {
     /// The totals.
     pub totals: Elements,
-    /// With a stand-in, the circuit's inputs `COINS` and `INSIDE`.
-    pub stand_in: Option<[Elements; 2]>,
+    /// With a stand-in, the circuit's inputs `COINS` and `LEAVERS`.
+    pub stand_in: Option<(Elements, [Elements; 3])>,
 }
 
 /// What a root member did when it was polled.
@@ -57,8 +61,13 @@ pub enum Progress {
     Waiting,
     /// It has these messages for the members.
     Sending(Outgoing),
-    /// It has the words of the verdict, and has sent all that it owes.
-    Decided(Vec<u64>),
+    /// It has the verdict, and has sent all that it owes.
+    Decided {
+        /// The words of the verdict.
+        words: Vec<u64>,
+        /// With a stand-in, the next step's `LEAVERS`, unless this member had no shares.
+        leavers: Option<[Elements; 3]>,
+    },
 }
 
 /// One root member's way to each verdict.
@@ -73,6 +82,7 @@ pub struct Root {
     received: BTreeMap<u16, Decoder>,
     /// The seats that have sent a wrong share, in any pass.
     liars: BTreeSet<usize>,
+    last_verdict: Vec<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -85,7 +95,8 @@ enum State {
 impl Root {
     /// Forgets the last pass.
     pub fn start_pass(&mut self) {
-        *self = Self { liars: std::mem::take(&mut self.liars), ..Self::default() };
+        let Self { liars, last_verdict, .. } = std::mem::take(self);
+        *self = Self { liars, last_verdict, ..Self::default() };
     }
 
     /// Takes a member's first message for a hop, unless its layer is over.
@@ -112,17 +123,20 @@ impl Root {
         let head_start = field.element(search.votes_needed(0) - search.votes_needed(task.absent));
         field.add_constant(totals.view_mut(), field.add(head_start, circuit.centring(field)));
         if search.has_phantom(task.absent) {
-            let (mut votes, rows) = (vec![0; task.tally.values], task.tally.root().rows);
+            let mut votes = vec![0; task.tally.values];
             Search::add_phantom(task.codec, task.first, &mut votes);
-            let shares =
-                task.code.encode_public(&field.elements(&task.tally.at_root(&votes)), rows, [task.seat.0]);
-            totals.view_mut().chunks_mut(rows).for_each(|counts| field.add_to(counts, &shares));
+            let shares = task.shares_of_public(&votes);
+            totals.view_mut().chunks_mut(shares.len()).for_each(|counts| field.add_to(counts, &shares));
         }
         self.wires = vec![Elements::default(); circuit.wires()];
         self.wires[input::COUNT] = totals;
-        if let Some([mut coins, inside]) = stand_in {
+        if let Some((mut coins, leavers)) = stand_in {
+            let bits = (0..task.tally.values).map(|at| (self.last_verdict[at / 64] >> (at % 64) & 1) as u32);
+            let mut is_upper = task.shares_of_public(&Vec::from_iter(bits));
+            field.add_constant(&mut is_upper, field.neg(half(field, 1)));
             field.add_constant(coins.view_mut(), circuit.centring(field));
-            (self.wires[input::COINS], self.wires[input::INSIDE]) = (coins, inside);
+            (self.wires[input::COINS], self.wires[input::IS_UPPER]) = (coins, is_upper.into());
+            input::LEAVERS.into_iter().zip(leavers).for_each(|(wire, shares)| self.wires[wire] = shares);
         }
     }
 
@@ -156,8 +170,7 @@ impl Root {
                         break;
                     };
                     if layer + 1 == tally.openings.len() {
-                        self.start_pass();
-                        return Progress::Decided(task.decide(opened));
+                        return self.finish(task, opened);
                     }
                     self.unmask(task, layer, opened);
                     continue;
@@ -185,7 +198,15 @@ impl Root {
             // Only the sum over all pivots is opened. Single answers would show a cheater every rank in the bracket.
             let mut answers = Wiped::zeros(wire_len);
             circuit.evaluate(field, task.polynomials, &gates[0], &self.wires, &mut answers);
-            answers.chunks(rows).for_each(|answers| field.add_to(&mut sums, answers));
+            field.add_constant(&mut answers, half(field, 1));
+            for (pivot, answers) in answers.chunks(rows).enumerate() {
+                // A key may end within the step. The pivots beyond its end are left out, or they would show more than it.
+                for (band, extra_bits) in &task.tally.extra_bits {
+                    let weight =
+                        if (pivot + 1).is_multiple_of(1 << extra_bits) { 1 << extra_bits } else { 0 };
+                    field.add_scaled(&mut sums[band.clone()], &answers[band.clone()], field.element(weight));
+                }
+            }
             return sums;
         }
         self.mask = masks.take_random::<K::Element>(rows).into();
@@ -194,6 +215,22 @@ impl Root {
             circuit.evaluate(field, task.polynomials, gate, &self.wires, sum);
         }
         sums
+    }
+
+    /// Ends the pass with what the last layer has `opened`.
+    fn finish<K: Field>(&mut self, task: &Task<K>, opened: Wiped<K::Element>) -> Progress {
+        let Task { codec, tally, first, absent, .. } = *task;
+        let totals = tally.totals(task.code.field.numbers(&opened));
+        let words = match tally.circuit {
+            Some(_) => Search::verdict(&totals[0].totals, tally.width),
+            None => codec.rule.reduction().decide(codec, first, totals, absent),
+        };
+        let kept =
+            tally.circuit.as_ref().and_then(|circuit| circuit.leavers).filter(|_| !self.wires.is_empty());
+        let leavers = kept.map(|wires| wires.map(|wire| std::mem::take(&mut self.wires[wire])));
+        self.last_verdict.clone_from(&words);
+        self.start_pass();
+        Progress::Decided { words, leavers }
     }
 
     /// Ends a layer of multiplications, by taking the random rows off what was `opened`.
@@ -215,19 +252,9 @@ impl<K: Field> Task<'_, K> {
         self.tally.circuit.as_deref().zip(self.codec.rule.reduction().as_search())
     }
 
-    /// The words of the verdict, from what the last layer has `opened`.
-    fn decide(&self, mut opened: Wiped<K::Element>) -> Vec<u64> {
-        let (codec, tally, field) = (self.codec, self.tally, self.code.field);
-        if self.comparison().is_none() {
-            return codec.rule.reduction().decide(
-                codec,
-                self.first,
-                tally.totals(field.numbers(&opened)),
-                self.absent,
-            );
-        }
-        // Each pivot has added 1/2 or -1/2.
-        field.add_constant(&mut opened, half(field, tally.pivots()));
-        Search::verdict(&tally.totals(field.numbers(&opened))[0].totals, tally.width)
+    /// This member's shares of one public number for each coordinate.
+    fn shares_of_public(&self, numbers: &[u32]) -> Wiped<K::Element> {
+        let slots = self.code.field.elements(&self.tally.at_root(numbers));
+        self.code.encode_public(&slots, self.tally.root().rows, [self.seat.0])
     }
 }

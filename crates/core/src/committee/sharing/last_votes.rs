@@ -4,9 +4,10 @@
 //! of the leaver's values lies. So its last vote is counted again instead.
 //!
 //! That still shows where the leaver's own value was the result, since the search then runs to an end of the interval.
-//! In a long search, a *stand-in* therefore votes by a secret coin wherever the leaver's value was inside the interval.
-//! It needs shares of two votes of the leaver's that differ exactly there. With one slot, those are its votes on
-//! the interval's two ends. With more, members cannot pick slot by slot, and every party deals a spare vote.
+//! In a long search, a *stand-in* therefore goes on with a secret, random value from the leaver's last interval. It
+//! needs shares of the leaver's votes on that interval's two ends. With one slot, members pick those from its earlier
+//! votes. With more they cannot pick slot by slot, so every party deals a *spare vote*, which differs from its real one
+//! exactly where its value is inside the interval. The [`Circuit`](crate::committee::circuit::Circuit) does the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,14 +16,24 @@ use hushsum_math::{Code, Elements, Field, Wiped, bits};
 use serde::{Deserialize, Serialize};
 
 use super::Checked;
-use crate::committee::circuit::half;
 use crate::committee::id::SeatId;
 
 /// What a member keeps of each dealer that has counted in this segment.
 ///
 /// A later step may have fewer rows, but those are the first rows of each plane of every earlier step.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct LastVotes(BTreeMap<SeatId, LastVote>);
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LastVotes {
+    dealers: BTreeMap<SeatId, LastVote>,
+    /// The sums for all leavers that the stand-in has taken over, as [`take_leavers`](Self::take_leavers) gives them.
+    /// They are `None` during a step, and from then on if this member had no shares in it.
+    pub taken_over: Option<[Elements; 3]>,
+}
+
+impl Default for LastVotes {
+    fn default() -> Self {
+        Self { dealers: BTreeMap::new(), taken_over: Some(Default::default()) }
+    }
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 struct LastVote {
@@ -53,35 +64,49 @@ impl LastVotes {
         })
     }
 
-    /// As [`add_to`](Self::add_to), but a leaver inside the interval adds a half, to which the stand-in adds 1/2 or
-    /// -1/2. Returns shares of the number of those leavers, of twice the degree.
-    pub fn add_stand_ins<K: Field>(
-        &self,
+    /// Hands all leavers to the stand-in. Returns shares of the sums of their votes on the lower end of the last
+    /// step's interval, on its upper end, and on its pivot.
+    pub fn take_leavers<K: Field>(
+        &mut self,
         code: &Code<K>,
         excluded: &BTreeSet<SeatId>,
-        counts: &mut [K::Element],
-    ) -> Option<Wiped<K::Element>> {
-        let (field, mut inside) = (code.field, Wiped::zeros(counts.len()));
-        for LastVote { dealing, plane_rows, ends } in self.leavers(excluded) {
-            let [mut one, other] = if code.slots == 1 {
-                ends.clone()?.map(Elements::into_vector)
-            } else {
-                let both = dealing.as_ref()?.first_rows(field, 2 * plane_rows);
-                [0, *plane_rows].map(|start| Wiped::from(both[start..][..*plane_rows].to_vec()))
-            };
-            field.add_scaled(counts, &one, half(field, 1));
-            field.add_scaled(counts, &other, half(field, 1));
-            field.add_scaled(&mut one, &other, field.neg(field.element(1)));
-            field.add_products(&mut inside, &one, &one);
+        rows: usize,
+    ) -> Option<[Elements; 3]> {
+        let (field, mut sums) = (code.field, [(); 3].map(|()| Wiped::zeros(rows)));
+        sums.iter_mut()
+            .zip(self.taken_over.take()?)
+            .for_each(|(sum, earlier)| field.add_to(sum, earlier.view()));
+        let [low, high, pivot] = &mut sums;
+        for LastVote { dealing, plane_rows, ends } in
+            excluded.iter().filter_map(|dealer| self.dealers.remove(dealer))
+        {
+            let votes = dealing?.first_rows(field, if code.slots == 1 { plane_rows } else { 2 * plane_rows });
+            let (vote, spare) = votes.split_at(plane_rows);
+            field.add_to(pivot, vote);
+            if code.slots == 1 {
+                // The pivot is one of these ends already, so it does no harm that the circuit puts it there again.
+                [&mut *low, &mut *high]
+                    .into_iter()
+                    .zip(ends?)
+                    .for_each(|(sum, end)| field.add_to(sum, end.view()));
+                continue;
+            }
+            // The vote on the lower end is 1 if both are, and that on the upper end if either is.
+            let mut both = Wiped::zeros(rows);
+            field.add_products(&mut both, vote, spare);
+            field.add_to(low, &both);
+            field.add_to(high, vote);
+            field.add_to(high, spare);
+            field.add_scaled(high, &both, field.neg(field.element(1)));
         }
-        Some(inside)
+        Some(sums.map(Into::into))
     }
 
     /// Keeps the dealings that have just counted, and returns the memory of those that they replace.
     pub fn replace(&mut self, counted: Vec<(SeatId, Option<Checked>)>, plane_rows: usize) -> Vec<Wiped<u8>> {
         let replace = |(dealer, dealing)| {
-            let ends = self.0.get_mut(&dealer).and_then(|last| last.ends.take());
-            self.0.insert(dealer, LastVote { dealing, plane_rows, ends })?.dealing?.take_buffer()
+            let ends = self.dealers.get_mut(&dealer).and_then(|last| last.ends.take());
+            self.dealers.insert(dealer, LastVote { dealing, plane_rows, ends })?.dealing?.take_buffer()
         };
         counted.into_iter().filter_map(replace).collect()
     }
@@ -96,7 +121,7 @@ impl LastVotes {
                 .collect();
         }
         for (_, LastVote { dealing, plane_rows, ends }) in
-            self.0.iter_mut().filter(|(dealer, _)| !excluded.contains(dealer))
+            self.dealers.iter_mut().filter(|(dealer, _)| !excluded.contains(dealer))
         {
             // No key lies below the whole range, and every key lies in it.
             let whole = || [0, 1].map(|vote| Wiped::from(vec![field.element(vote); *plane_rows]).into());
@@ -121,6 +146,6 @@ impl LastVotes {
     }
 
     fn leavers(&self, excluded: &BTreeSet<SeatId>) -> impl Iterator<Item = &LastVote> {
-        excluded.iter().filter_map(|dealer| self.0.get(dealer))
+        excluded.iter().filter_map(|dealer| self.dealers.get(dealer))
     }
 }

@@ -158,7 +158,15 @@ impl Trial {
         let failures: Vec<&Failure> = self.honest().filter_map(|party| failure(run, party)).collect();
         let plan = self.fixture.job.plan();
         if !failures.is_empty() && plan.spare_root_members() < plan.tree().size(plan.tree().top()).tolerated {
-            return;
+            let finished =
+                run.outcomes.iter().enumerate().filter(|(party, _)| !self.cheaters.contains(party));
+            let mut left_out = finished
+                .flat_map(|(_, outcome)| outcome.iter().flatten())
+                .flat_map(|result| &result.excluded);
+            return assert!(
+                left_out.all(|party| self.cheaters.contains(party)),
+                "a result lacks an honest party"
+            );
         }
         if failures.is_empty() || self.fixture.job.plan().on_exit() == OnExit::Continue {
             self.fixture.verify(run, &self.cheaters);
