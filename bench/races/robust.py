@@ -32,7 +32,7 @@ def against_mpyc() -> list[Result]:
             ("counts", "open", 20_000, "counts opened", 300),
         ]:
             timed = course.ours(f"median --bits 16 --range 1 --reveal {reveal}", runs=3)
-            check("hushsum", timed.value, middles, 2**-15)
+            check("hushsum", timed.value, middles, 2**-16)
             found, seconds = _mpyc(course.folder, _points(course.inputs[:, :part]), counts)
             check("MPyC", found, _points(middles[1, :part]), 0)
             work = f"Median, 16 parties, 16 steps, {work}: an input value"
@@ -70,7 +70,7 @@ def against_numpy() -> list[Result]:
             np.median(course.inputs, axis=0)
             theirs.append(time.process_time() - started)
             timed = course.ours("median --faulty 24 --bits 10 --range 1 --reveal counts")
-            check("hushsum", timed.value, course.middles(), 2**-9)
+            check("hushsum", timed.value, course.middles(), 2**-10)
             ours.append(timed.cpu_s)
     work = "Median, 100 parties, 24 faulty, 10 steps, counts opened, 500,000 values"
     return [Result(work, "`numpy.median`, in the clear", median(theirs), median(ours), 1 / 25)]
