@@ -9,7 +9,7 @@ use hushsum::committee::internals::{CommitteeId, Kind, Pass};
 use hushsum::committee::{Failure, Plan};
 use hushsum::crypto::Secret;
 use hushsum::{DType, Layout, Options, Rule, Update};
-use hushsum_math::{Field, Large};
+use hushsum_math::{Field, Large, Wiped};
 use hushsum_sim::committee::{Batch, Cheat, Outbound, Role, forge};
 use hushsum_sim::generate;
 use hushsum_sim::network::{Transit, instant};
@@ -103,16 +103,23 @@ fn no_mask_serves_twice() {
 
 #[test]
 fn a_dealer_of_bad_masks_is_left_out() {
-    for (spoils_zero, large_field) in [(false, false), (true, false), (false, true), (true, true)] {
+    for large_field in [false, true] {
         let tuning = Tuning { large_field, ..Tuning::default() };
         let fixture = Fixture::tuned(Rule::Median, generate(9, 50, 0), &short_search(2), tuning, 0);
-        let (run, _) = attack(&fixture, |_, batch, messages| {
-            if (batch.me, batch.kind) == (0, Kind::Round(DEAL)) {
-                let dealing = forge::bad_masks(batch, spoils_zero, &Secret::new([1; 32]));
-                messages.iter_mut().for_each(|message| message.body = dealing[message.seat].clone());
-            }
-        });
-        assert_eq!(fixture.verify(&run, &[0]), [0]);
+        let left_out = |forge: fn(&Batch, bool, &Secret) -> Vec<Wiped<u8>>, choice| {
+            let (run, _) = attack(&fixture, |_, batch, messages| match (batch.me, batch.kind) {
+                (0, Kind::Round(DEAL)) => {
+                    let dealing = forge(batch, choice, &Secret::new([1; 32]));
+                    messages.iter_mut().for_each(|message| message.body = dealing[message.seat].clone());
+                }
+                // The honest member inside has dealt itself other rows, and would give that away.
+                (0, Kind::Round(_)) => messages.iter_mut().for_each(|message| message.body.clear()),
+                _ => {}
+            });
+            fixture.verify(&run, &[0])
+        };
+        assert_eq!(left_out(forge::valid, false), NOBODY);
+        assert_eq!([false, true].map(|spoils_zero| left_out(forge::bad_masks, spoils_zero)), [[0]; 2]);
     }
 }
 
