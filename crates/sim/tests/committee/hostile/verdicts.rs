@@ -21,14 +21,18 @@ impl<K: Field> Audit<'_, K> {
                 && checked.insert((pass.index, history, sent.history))
             {
                 let is_again = sent.pass == plan.schedule().again(pass);
-                let sequels = if is_again { vec![history] } else { self.sequels(pass, &history) };
-                assert!(sequels.contains(&sent.history), "{} followed a false verdict", sent.party);
+                let sequels = if is_again { Some(vec![history]) } else { self.sequels(pass, &history) };
+                assert!(
+                    sequels.is_none_or(|sequels| sequels.contains(&sent.history)),
+                    "{} followed a false verdict",
+                    sent.party
+                );
             }
         }
     }
 
-    /// The histories that may follow a pass of a search.
-    fn sequels(&self, pass: Pass, history: &Digest) -> Vec<Digest> {
+    /// The histories that may follow a pass of a search, unless they are too many.
+    fn sequels(&self, pass: Pass, history: &Digest) -> Option<Vec<Digest>> {
         let (tally, plan) = (self.job.tally(pass), self.job.plan());
         let (mut counts, mut unknown, mut absent, mut excluded) =
             (vec![0; tally.pivots() * tally.values], 0, plan.parties(), 0);
@@ -76,6 +80,12 @@ impl<K: Field> Audit<'_, K> {
                 (0..tally.values).map(|at| words.iter().map(|word| (word >> at & 1) as u32).sum::<u32>()),
             )
         });
+        // With honest parties left out, the unknown votes can decide every coordinate. Those are too many to list.
+        let choices = fewest.iter().zip(&most).map(|(fewest, most)| f64::from(most - fewest + 1));
+        if choices.product::<f64>() > 10_000.0 {
+            assert!(!self.trial.is_timely, "cheaters can decide what all honest parties agree on");
+            return None;
+        }
         let mut outcomes = vec![Vec::new()];
         for (fewest, most) in fewest.into_iter().zip(most) {
             outcomes = outcomes
@@ -87,6 +97,6 @@ impl<K: Field> Audit<'_, K> {
             let verdict = Verdict { excluded, words: Search::verdict(&above, tally.width) };
             Verdict::extend(history, &verdict.encode(tally.verdict_size))
         };
-        outcomes.into_iter().map(sequel).collect()
+        Some(outcomes.into_iter().map(sequel).collect())
     }
 }
