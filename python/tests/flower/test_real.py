@@ -79,9 +79,9 @@ def test_a_mean_on_a_superlink_survives_a_killed_node(tmp_path):
 
 
 def test_a_median_on_a_superlink_leaves_a_killed_node_out_of_the_next_round(tmp_path):
-    with cluster(tmp_path, nodes=5, init="--rule median --bits 3 --range 0.5 --clip") as running:
+    with cluster(tmp_path, nodes=5, init="--rule median --bits 8 --range 0.5 --clip") as running:
         running.run(APP, f'federation="{tmp_path}/federation.toml" rounds=2')
-        # By then it is in the first count.
+        # By then it is in the first of two wide steps.
         running.wait_for("node-4", "Sent successfully", times=6)
         running.kill("node-4")
         log, accuracies = finish(running)
