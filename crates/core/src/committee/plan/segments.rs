@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use hushsum_math::proof::Shape;
 use hushsum_math::{F, Small};
 
-use super::{Format, Plan, Schedule, TreeShape};
+use super::{Format, Plan, Proof, Schedule, TreeShape};
 use crate::OnExit;
 
 /// About the most bytes that the root of a tree holds for one pass. Only few parties pay this.
@@ -42,8 +42,10 @@ impl Plan {
             return plan
                 .with_schedule(self.schedule.cut((rows * leaf.slots).min(at_root.unwrap_or(usize::MAX)), 1));
         }
-        // A lane must move enough in a pass to be worth its hops.
-        let (rows, lane_rows) = (rows.max(2 * least_rows), least_rows.max(32 * self.hop_bytes / row_bytes));
+        // A lane must move enough in a pass to be worth its hops. Checking a sumcheck also takes time however short it is.
+        let worth_proving = if format.proof == Proof::Sumcheck { 4 * least_rows } else { least_rows };
+        let (rows, lane_rows) =
+            (rows.max(2 * least_rows), worth_proving.max(32 * self.hop_bytes / row_bytes));
         let lanes =
             (rows.min(self.schedule.values() / leaf.slots) / lane_rows).clamp(1, self.sizing.most_lanes);
         plan.with_schedule(self.schedule.cut(rows / lanes * leaf.slots, lanes))
