@@ -5,7 +5,7 @@ use hushsum_math::Small;
 use super::Size;
 use super::lengths::{FRAME, packed};
 
-/// One opening of shared rows. [`root`](crate::committee::root) has the protocol.
+/// One opening of shared rows. The module `root` has the protocol.
 #[derive(Debug, Clone, Copy)]
 pub struct Opening {
     /// The number of rows.
